@@ -1,0 +1,26 @@
+"""Language models for linked documents. Parts are imported on first use, so that nothing waits for torch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .encoding.embed import embed
+    from .network.network import Network
+    from .network.prepare import prepare
+    from .training.collator import LinkCollator
+    from .training.pretrain import pretrain
+
+_MODULE_OF = {
+    "LinkCollator": ".training.collator",
+    "Network": ".network.network",
+    "embed": ".encoding.embed",
+    "prepare": ".network.prepare",
+    "pretrain": ".training.pretrain",
+}
+__all__ = ["LinkCollator", "Network", "embed", "prepare", "pretrain"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)

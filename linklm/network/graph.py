@@ -1,0 +1,61 @@
+"""Undirected links as one sorted array, for lookups and draws whose cost does not depend on a node's degree."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+NO_NODE = -1
+
+
+def pair_keys(first: NDArray, second: NDArray) -> NDArray:
+    """One 64-bit number for each ordered pair of node indexes."""
+    return first.astype(np.int64) << 32 | second
+
+
+def unordered_keys(first: NDArray, second: NDArray) -> NDArray:
+    return pair_keys(np.minimum(first, second), np.maximum(first, second))
+
+
+class Graph:
+    """Who is linked to whom, in both directions.
+
+    Args:
+        links: `[links, 2]` node indexes, each unordered pair once.
+    """
+
+    def __init__(self, links: NDArray, num_nodes: int) -> None:
+        self._keys = pair_keys(links, links[:, ::-1]).ravel()
+        self._keys.sort()
+        self.degrees = np.bincount(links.ravel(), minlength=num_nodes)
+        self._starts = self.degrees.cumsum() - self.degrees
+
+    def linked(self, first: NDArray, second: NDArray) -> NDArray:
+        """Whether each pair is linked. The two arrays broadcast, and sorted ones are searched fastest."""
+        keys = pair_keys(first, second)
+        if not len(self._keys):
+            return np.zeros(keys.shape, bool)
+        return self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys
+
+    def neighbors(self, nodes: NDArray, count: int | NDArray, rng: np.random.Generator | None = None) -> NDArray:
+        """Up to `count` distinct neighbours of each node, as `[nodes, slots]` with -1 in the empty slots.
+
+        A node with more has its list cut into `count` stretches, and gives one from each. With `rng` the draw is
+        fresh, and every neighbour is as likely. Without, it is always the same.
+        """
+        degrees = self.degrees[nodes, None]
+        taken = np.minimum(degrees, np.reshape(count, (-1, 1)))
+        slots = np.arange(taken.max(initial=0) + 1)
+        bounds = slots * degrees // np.maximum(taken, 1)
+        places = bounds[:, :-1]
+        if rng is not None:
+            places = places + (rng.random(places.shape) * np.diff(bounds)).astype(np.int64)
+            places = (places + rng.integers(np.maximum(degrees, 1))) % np.maximum(degrees, 1)
+        found = self._keys.take(self._starts[nodes, None] + places, mode="clip") & 0xFFFFFFFF
+        return np.where(slots[:-1] < taken, found, NO_NODE)
+
+
+def index_distinct(neighbors: NDArray) -> tuple[NDArray, NDArray]:
+    """The distinct nodes in `neighbors`, sorted, and `neighbors` as indexes into them, with -1 kept."""
+    present = neighbors != NO_NODE
+    index = np.full(neighbors.shape, NO_NODE)
+    distinct, index[present] = np.unique(neighbors[present], return_inverse=True)
+    return distinct, index

@@ -1,0 +1,143 @@
+"""A network of texts, held in arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dataset_scripts.tables import Columns, origin_of, read_table
+
+from . import storage
+from .cleaning import clean_edges, clean_nodes
+from .edges import SPLITS, Edges
+from .graph import Graph, unordered_keys
+from .splits import split_edges
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Nodes are known by their row in `nodes`. Make one with `from_tables`, `load` or `linklm.prepare`.
+
+    Args:
+        nodes: `id`, `text`, `label`, `tags`, `split`, and `new`, true for a node whose links are all held out.
+        relation_names: what `edges.relation` counts in.
+        relations: the network's own relations. Links of the others never serve as neighbours.
+        dropped: counts of the rows that were left out.
+        columns: how the user's tables were read.
+        credit: whose data it is.
+    """
+
+    nodes: pa.Table
+    edges: Edges
+    relation_names: list[str]
+    relations: list[str]
+    dropped: dict[str, Any]
+    columns: Columns = field(default_factory=Columns)
+    credit: str = ""
+
+    @classmethod
+    def from_tables(
+        cls, nodes: Any, edges: Any, *, relations: Sequence[str] | None = None, seed: int = 0, **columns: Any
+    ) -> Self:
+        """Make a network from two DataFrames, Datasets or files.
+
+        Args:
+            relations: the network's own relations, needed where the edges have several.
+            seed: decides which links are held out.
+            columns: `id_column`, `text_columns` and the other column flags of `linklm prepare`.
+        """
+        layout = Columns(**columns)
+        tables = read_table("nodes", nodes, layout), read_table("edges", edges, layout)
+        network = cls.build(*tables, origin_of("nodes", nodes), origin_of("edges", edges), relations, seed)
+        return replace(network, columns=layout)
+
+    @classmethod
+    def build(
+        cls,
+        nodes: pa.Table,
+        edges: pa.Table,
+        nodes_origin: str,
+        edges_origin: str,
+        relations: Sequence[str] | None,
+        seed: int,
+    ) -> Self:
+        """Clean and split the two tables that every builder gives. The origins are what messages call them."""
+        distinct = clean_nodes(nodes, nodes_origin)
+        kept, names, dropped = clean_edges(edges, distinct["id"], edges_origin)
+        dropped = {"repeated_nodes": len(nodes) - len(distinct), **dropped}
+        own_names = _own_relations(names, relations, edges_origin)
+        own = np.isin(names, own_names)[kept.relation]
+        if not own.any():
+            raise ValueError(
+                f"{edges_origin}: no usable links in its {len(edges):,} rows ({dropped['self_links']:,} self-links, "
+                f"{dropped['links_to_unknown_ids']:,} to unknown ids{_such_as(dropped['unknown_id_examples'])}). "
+                f"Each link must join two different ids of {nodes_origin}{_such_as(distinct['id'][:3].to_pylist())}."
+            )
+        splits, new = split_edges(kept, own, len(distinct), seed)
+        return cls(distinct.append_column("new", pa.array(new)), kept._replace(split=splits), names, own_names, dropped)
+
+    @classmethod
+    def load(cls, network: "str | Path | Network") -> "Network":
+        """Open a prepared network from a folder or a Hub id. A `Network` is returned as it is."""
+        return network if isinstance(network, Network) else cls(**storage.read(network))
+
+    def save(self, output_dir: str | Path, overwrite: bool = False) -> None:
+        storage.write(self, Path(output_dir), overwrite)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __repr__(self) -> str:
+        return f"Network({len(self):,} nodes, {len(self.edges.source):,} edges, relations={self.relations})"
+
+    def links(self, *splits: str) -> NDArray[np.int32]:
+        """The network's own links in `splits`, or all, as `[links, 2]`: each pair once, in its first direction."""
+        wanted = self._own
+        if splits:
+            wanted = wanted & np.isin(self.edges.split, [SPLITS.index(split) for split in splits])
+        source, target = self.edges.source[wanted], self.edges.target[wanted]
+        _, first = np.unique(unordered_keys(source, target), return_index=True)
+        return np.stack([source[first], target[first]], axis=1)
+
+    def graph(self, *splits: str) -> Graph:
+        return Graph(self.links(*splits), len(self))
+
+    def report(self) -> dict[str, Any]:
+        """Counts of what was kept and dropped."""
+        own = self.edges.select(self._own)
+        linked = np.zeros(len(self), bool)
+        linked[own.source] = linked[own.target] = True
+        by_relation = np.bincount(self.edges.relation, minlength=len(self.relation_names)).tolist()
+        return {
+            "nodes": len(self),
+            "isolated_nodes": int((~linked).sum()),
+            "new_nodes": int(self.nodes["new"].to_numpy().sum()),
+            "links": dict(zip(SPLITS, np.bincount(own.split, minlength=len(SPLITS)).tolist(), strict=True)),
+            "links_by_relation": dict(zip(self.relation_names, by_relation, strict=True)),
+            "dropped": self.dropped,
+        }
+
+    @property
+    def _own(self) -> NDArray[np.bool_]:
+        return np.isin(self.relation_names, self.relations)[self.edges.relation]
+
+
+def _own_relations(names: list[str], relations: Sequence[str] | None, origin: str) -> list[str]:
+    listed = ", ".join(map(repr, names[:20]))
+    if not relations:
+        if len(names) > 1:
+            raise ValueError(f"{origin}: has the relations {listed}. Name the network's own with --relations.")
+        return names
+    own = [relations] if isinstance(relations, str) else list(relations)
+    for name in own:
+        if name not in names:
+            raise ValueError(f"{origin}: has no relation {name!r}. Give --relations one of {listed}.")
+    return own
+
+
+def _such_as(ids: list[str]) -> str:
+    return f", such as {', '.join(map(repr, ids))}" if ids else ""

@@ -1,0 +1,137 @@
+"""A prepared network's folder: two Parquet files, a dataset card that lists them, and `network.json`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+
+from dataset_scripts.tables import Columns
+
+from ..outputs import check_output_dir, staged
+from .cleaning import name_splits, positions_in, read_splits
+from .edges import Edges
+
+if TYPE_CHECKING:
+    from .network import Network
+
+FORMAT_VERSION = 1
+_MANIFEST = "network.json"
+_TABLE_FILE = re.compile(r"(nodes|edges)-[0-9a-f]{16}\.parquet")
+_ROW_GROUP = 1_000_000
+_CARD = """\
+---
+tags:
+- linklm
+linklm_format_version: {version}
+configs:
+- config_name: nodes
+  default: true
+  data_files:
+  - split: train
+    path: {nodes}
+- config_name: edges
+  data_files:
+  - split: train
+    path: {edges}
+---
+
+# A network of linked texts
+
+Prepared with linklm. {credit}
+
+The config `nodes` has each node's `id` and `text`, and `edges` has each link's `source` and `target`. Each has
+the one split `train`, with every row; the column `split` of the edges says which links are held out.
+
+```json
+{report}
+```
+"""
+
+
+def write(network: "Network", folder: Path, overwrite: bool) -> None:
+    check_output_dir(folder, overwrite)
+    with staged(folder, last=_MANIFEST) as scratch:
+        files = {
+            "nodes": _write_table(scratch, "nodes", [network.nodes]),
+            "edges": _write_table(scratch, "edges", _edge_tables(network)),
+        }
+        report = json.dumps(network.report(), indent=2)
+        card = _CARD.format(version=FORMAT_VERSION, credit=network.credit, report=report, **files)
+        (scratch / "README.md").write_text(card, encoding="utf-8")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "files": files,
+            "columns": asdict(network.columns),
+            **{name: getattr(network, name) for name in ("relation_names", "relations", "dropped", "credit")},
+        }
+        (scratch / _MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+    for file in folder.iterdir():
+        if _TABLE_FILE.fullmatch(file.name) and file.name not in files.values():
+            file.unlink()
+
+
+def read(name: str | Path) -> dict[str, Any]:
+    """The fields of the `Network` in a folder or on the Hub."""
+    folder = Path(name)
+    not_found = FileNotFoundError(f"{name} is not a prepared network. Give the --output_dir of `linklm prepare`.")
+    if not folder.exists():
+        try:
+            folder = Path(snapshot_download(str(name), repo_type="dataset", allow_patterns=[_MANIFEST, "*-*.parquet"]))
+        except (HFValidationError, OSError) as error:
+            raise not_found from error
+    if not (folder / _MANIFEST).is_file():
+        raise not_found
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    if (version := manifest.pop("format_version")) > FORMAT_VERSION:
+        raise ValueError(f"{name} has format version {version}, and this code reads up to {FORMAT_VERSION}: upgrade linklm.")
+    files = manifest.pop("files")
+    try:
+        nodes = pq.read_table(folder / files["nodes"])
+        table = pq.read_table(folder / files["edges"], columns=["source_index", "target_index", "relation", "split"])
+    except (OSError, pa.ArrowInvalid) as error:
+        raise OSError(f"{name}: a Parquet file is missing or damaged. Run `linklm prepare` again.") from error
+    edges = Edges(
+        table["source_index"].to_numpy(),
+        table["target_index"].to_numpy(),
+        positions_in(table["relation"], pa.array(manifest["relation_names"])),
+        read_splits(table["split"], str(name)),
+    )
+    return {**manifest, "nodes": nodes, "edges": edges, "columns": Columns(**manifest["columns"])}
+
+
+def _edge_tables(network: "Network") -> Iterator[pa.Table]:
+    ids = network.nodes["id"].combine_chunks()
+    for start in range(0, len(network.edges.source), _ROW_GROUP):
+        source, target, relation, split = (field[start : start + _ROW_GROUP] for field in network.edges)
+        yield pa.table(
+            {
+                "source": ids.take(source),
+                "target": ids.take(target),
+                "relation": pa.array(network.relation_names).take(relation),
+                "split": name_splits(split),
+                "source_index": source,
+                "target_index": target,
+            }
+        )
+
+
+def _write_table(folder: Path, name: str, parts: Iterable[pa.Table]) -> str:
+    """Write a Parquet file with its hash in its name: `datasets` caches by name, and would give old rows."""
+    path = folder / name
+    parts = iter(parts)
+    first = next(parts)
+    with pq.ParquetWriter(path, first.schema, compression="zstd", use_dictionary=["label", "relation", "split"]) as writer:
+        writer.write_table(first)
+        for part in parts:
+            writer.write_table(part)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return path.rename(folder / f"{name}-{digest[:16]}.parquet").name

@@ -1,0 +1,35 @@
+"""Writing outputs so that a failure leaves nothing half-written."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def check_output_dir(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds anything, unless the user asked to overwrite."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file: choose another --output_dir.")
+    if not overwrite and folder.exists() and any(folder.iterdir()):
+        raise FileExistsError(f"{folder} already holds other work: choose another --output_dir, or add --overwrite.")
+
+
+@contextmanager
+def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
+    """Give a scratch folder whose files move into `folder` once all are written, the one named `last` last."""
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            yield Path(scratch)
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
+                os.replace(file, folder / file.name)
+    finally:
+        if not existed:
+            remove_if_empty(folder)
+
+
+def remove_if_empty(folder: Path) -> None:
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()

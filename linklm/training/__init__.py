@@ -1,0 +1,1 @@
+"""Pretraining: recipes, batches, the trainer and the run's folder."""

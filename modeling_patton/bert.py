@@ -1,0 +1,85 @@
+"""The backbone's arithmetic, on packed tokens: BERT's embeddings, post-norm layer and word head."""
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.activations import ACT2FN
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from .attention import attend, dropout
+from .configuration_patton import PattonConfig
+from .packing import Packing, take_rows
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__()
+        self.words = nn.Embedding(config.vocab_size, config.hidden_size, padding_idx=config.pad_token_id)
+        self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
+        self.token_types = nn.Embedding(config.type_vocab_size, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
+        self.rate = config.hidden_dropout_prob
+
+    def forward(self, ids: Tensor, positions: Tensor, token_types: Tensor | None) -> Tensor:
+        """`[tokens]` each, to `[tokens, width]`."""
+        types = self.token_types.weight[0] if token_types is None else self.token_types(token_types)
+        hidden = self.norm(self.words(ids) + self.positions(positions) + types)
+        if torch.is_autocast_enabled(hidden.device.type):
+            # Casting here spares a cast at every later product and sum.
+            hidden = hidden.to(torch.get_autocast_dtype(hidden.device.type))
+        return dropout(hidden, self.rate * self.training)
+
+
+class Layer(GradientCheckpointingLayer):
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.heads = config.num_attention_heads
+        self.attention_rate = config.attention_probs_dropout_prob
+        self.rate = config.hidden_dropout_prob
+        self.qkv = nn.Linear(width, 3 * width)
+        self.attention_output = nn.Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width, eps=config.layer_norm_eps)
+        self.expand = _activated_linear(config, config.intermediate_size)
+        self.contract = nn.Linear(config.intermediate_size, width)
+        self.output_norm = nn.LayerNorm(width, eps=config.layer_norm_eps)
+
+    def forward(self, hidden: Tensor, packing: Packing, context: Tensor | None, first_only: bool) -> Tensor:
+        """Run the layer on `[tokens, width]`.
+
+        Args:
+            context: `[texts, width]`, one more key and value for each text.
+            first_only: finish only each text's first token, and return `[texts, width]`.
+        """
+        inputs, layout, rows = hidden, packing, None
+        if context is not None:
+            inputs, layout, rows = packing.extend(hidden, context), packing.extended, packing.rows_in_extended
+        if first_only:
+            hidden, rows = take_rows(hidden, packing.starts), layout.starts
+        mixed = attend(self.qkv(inputs), layout, self.heads, self.attention_rate * self.training)
+        if rows is not None:
+            mixed = take_rows(mixed, rows)
+        rate = self.rate * self.training
+        hidden = self.attention_norm(dropout(self.attention_output(mixed), rate) + hidden)
+        return self.output_norm(dropout(self.contract(self.expand(hidden)), rate) + hidden)
+
+
+class WordHead(nn.Module):
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__()
+        self.transform = _activated_linear(config, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
+        self.decoder = nn.Linear(config.hidden_size, config.vocab_size)
+
+    def forward(self, hidden: Tensor, words: Tensor | None = None) -> Tensor:
+        """Score `[tokens, width]` against the distinct ids in `words`, or against the whole vocabulary."""
+        hidden = self.norm(self.transform(hidden))
+        if words is None:
+            return self.decoder(hidden)
+        return F.linear(hidden, take_rows(self.decoder.weight, words), take_rows(self.decoder.bias, words))
+
+
+def _activated_linear(config: PattonConfig, outputs: int) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(dense=nn.Linear(config.hidden_size, outputs), act=ACT2FN[config.hidden_act]))

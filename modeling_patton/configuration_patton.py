@@ -1,0 +1,82 @@
+"""The settings that a PATTON checkpoint carries."""
+
+from typing import Any, ClassVar
+
+from transformers import PreTrainedConfig
+
+FORMAT_VERSION = 1
+
+
+class PattonConfig(PreTrainedConfig):
+    """The shape of the backbone, with BERT's names, and what PATTON adds. The defaults are the paper's model.
+
+    Args:
+        use_graph_attention: without it, the model is its backbone.
+        pooling: `"cls"` or `"mean"`. It sums a text up at every depth: for the graph attention and as the vector.
+        similarity: `"dot"` or `"cosine"`. With cosine, vectors have unit length.
+        similarity_scale: multiplies the scores in masked node prediction.
+        neighbor_depth: how many layers a neighbour runs through. Deeper layers read its last state again.
+            By default all but the last, so that each layer reads the state of its own depth.
+        num_neighbors: the most neighbours that a node is given.
+        smoothing_weights: one weight a hop, for the step of `linklm embed` that mixes in linked nodes' vectors.
+        mnp_weight: the weight of masked node prediction in the loss. Zero switches it off.
+        nmlm_weight: the same for network-contextualized masked language modelling.
+    """
+
+    model_type = "patton"
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["mnp_loss", "nmlm_loss"]
+
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+    pad_token_id: int | None = 0
+    tie_word_embeddings: bool = False
+
+    use_graph_attention: bool = True
+    pooling: str = "cls"
+    similarity: str = "dot"
+    similarity_scale: float = 1.0
+    neighbor_depth: int | None = None
+    num_neighbors: int = 5
+    smoothing_weights: list[float] | None = None
+    mnp_weight: float = 1.0
+    nmlm_weight: float = 1.0
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This checkpoint has format version {self.format_version}, and this code reads up to "
+                f"{FORMAT_VERSION}: upgrade linklm."
+            )
+        for name, choices in {"pooling": ("cls", "mean"), "similarity": ("dot", "cosine")}.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} is {getattr(self, name)!r}: use {' or '.join(choices)}.")
+        if self.num_hidden_layers < 2:
+            raise ValueError("Graph attention sits between layers: use a backbone with at least two.")
+        if not 1 <= self.num_neighbor_states < self.num_hidden_layers:
+            raise ValueError(f"neighbor_depth is {self.neighbor_depth}: use 1 to {self.num_hidden_layers - 1}.")
+        if self.num_neighbors < 0:
+            raise ValueError(f"num_neighbors is {self.num_neighbors}: use 0 or more.")
+        if not (min(self.mnp_weight, self.nmlm_weight) >= 0 and self.mnp_weight + self.nmlm_weight > 0):
+            raise ValueError(
+                f"mnp_weight is {self.mnp_weight} and nmlm_weight is {self.nmlm_weight}: "
+                "make at least one positive, and neither negative."
+            )
+        # Saving a head class names only that class, and `AutoModel` must find its own too.
+        self.auto_map = {**getattr(self, "auto_map", {}), "AutoModel": "modeling_patton.PattonModel"}
+
+    @property
+    def num_neighbor_states(self) -> int:
+        """How many states a neighbour hands to the graph attention."""
+        return self.num_hidden_layers - 1 if self.neighbor_depth is None else self.neighbor_depth

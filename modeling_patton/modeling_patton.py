@@ -1,0 +1,167 @@
+"""The graph-nested Transformer."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from .backbones import read_config, read_weights
+from .bert import Embeddings, Layer
+from .configuration_patton import PattonConfig
+from .graph_attention import GraphAttention
+from .packing import PackedBatch, Packing, take_rows
+
+
+class PattonPreTrainedModel(PreTrainedModel):
+    config_class = PattonConfig
+    base_model_prefix = "patton"
+    supports_gradient_checkpointing = True
+    # Otherwise `Trainer` takes the loss for a sum, and does not divide it by the accumulation steps.
+    accepts_loss_kwargs = False
+
+    @classmethod
+    def from_backbone(cls, name: str | Path, *, identity_values: bool = False, **settings: Any) -> Self:
+        """Start from a BERT-family model, a folder saved by the PATTON authors' code, or a PATTON checkpoint.
+
+        Args:
+            name: a folder or a Hub id.
+            identity_values: where the backbone has no graph attention, start its value projection at the
+                identity, so that z begins as an average of the states, and not at random.
+            settings: values for `PattonConfig`.
+        """
+        model = cls(read_config(name, **settings))
+        weights = read_weights(name)
+        if identity_values:
+            weights.setdefault("graph_attention.value.weight", torch.eye(model.config.hidden_size))
+        with torch.no_grad():
+            for key, parameter in model.named_parameters():
+                key = key.removeprefix(f"{cls.base_model_prefix}.")
+                if key not in weights and key.startswith(("graph_attention.", "word_head.")):
+                    continue
+                if key not in weights or weights[key].shape != parameter.shape:
+                    raise ValueError(
+                        f"'{name}' lacks the weight {key} of shape {list(parameter.shape)}: "
+                        "use a whole BERT-family checkpoint that matches its config.json."
+                    )
+                parameter.copy_(weights[key])
+        model.name_or_path = model.config.name_or_path = str(name)
+        return model.eval()
+
+
+class PattonModel(PattonPreTrainedModel):
+    """Encodes a text in the context of its neighbours, or alone."""
+
+    # A pretraining checkpoint holds a word head, which this class has no use for.
+    _keys_to_ignore_on_load_unexpected = [r"^word_head\."]  # noqa: RUF012
+
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__(config)
+        self.embeddings = Embeddings(config)
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
+        self.graph_attention = GraphAttention(config) if config.use_graph_attention else None
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.embeddings.words
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:  # type: ignore[override]
+        self.embeddings.words = value
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        neighbor_input_ids: Tensor | None = None,
+        neighbor_attention_mask: Tensor | None = None,
+        neighbor_states: Tensor | None = None,
+        neighbor_index: Tensor | None = None,
+        output_tokens: bool = True,
+        return_dict: bool | None = None,
+    ) -> BaseModelOutputWithPooling | tuple[Tensor, ...]:
+        """Give `last_hidden_state`, `[batch, length, width]`, and `pooler_output`, the nodes' vectors.
+
+        Args:
+            input_ids: `[batch, length]`, like `attention_mask` and `token_type_ids`.
+            neighbor_input_ids: `[batch, neighbors, length]`, or `[distinct, length]` with `neighbor_index`.
+            neighbor_attention_mask: of the same shape. A row of zeros is no neighbour.
+            neighbor_states: `[distinct, depth, width]` from `node_states`, in place of the neighbours' tokens.
+            neighbor_index: `[batch, neighbors]`, rows of the distinct neighbours, or -1 for no neighbour.
+            output_tokens: without it, `last_hidden_state` is left out, and work that only it needs is skipped.
+        """
+        batch = PackedBatch(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
+        if neighbor_input_ids is not None and self.graph_attention is not None:
+            neighbor_states, neighbor_index = self._encode_neighbors(
+                neighbor_input_ids, neighbor_attention_mask, neighbor_index
+            )
+        neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, batch)
+
+        hidden = self._embed(input_ids, token_type_ids, batch)
+        first_only = not output_tokens and self.config.pooling == "cls"
+        for depth, layer in enumerate(self.layers):
+            context = None
+            if depth > 0 and self.graph_attention is not None:
+                states = neighbors[min(depth, len(neighbors)) - 1].to(hidden.dtype) if neighbors else None
+                context = self.graph_attention(self._pool(hidden, batch), states, absent).to(hidden.dtype)
+            hidden = layer(hidden, batch, context, first_only and depth == len(self.layers) - 1)
+
+        vectors = batch.unsort(hidden if first_only else self._pool(hidden, batch))
+        vectors = vectors.to(self.dtype)
+        output = BaseModelOutputWithPooling(
+            last_hidden_state=batch.pad(hidden) if output_tokens else None,  # type: ignore[arg-type]
+            pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,  # type: ignore[arg-type]
+        )
+        return output.to_tuple() if return_dict is False else output
+
+    def node_states(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """What texts hand to the nodes that they are neighbours of: `[texts, depth, width]`, from a plain pass."""
+        batch = PackedBatch(attention_mask)
+        hidden = self._embed(input_ids, None, batch)
+        states = []
+        for depth in range(self.config.num_neighbor_states):
+            first_only = self.config.pooling == "cls" and depth == self.config.num_neighbor_states - 1
+            hidden = self.layers[depth](hidden, batch, None, first_only)
+            states.append(hidden if first_only else self._pool(hidden, batch))
+        return batch.unsort(torch.stack(states, dim=1))
+
+    def _encode_neighbors(
+        self, ids: Tensor, mask: Tensor | None, index: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None]:
+        mask = ids != self.config.pad_token_id if mask is None else mask.bool()
+        if ids.dim() == 3:
+            present = mask.any(-1)
+            ids, mask = ids[present], mask[present]
+            index = torch.where(present, present.flatten().cumsum(0).view_as(present) - 1, -1)
+        return (self.node_states(ids, mask), index) if len(ids) else (None, None)
+
+    def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, batch: PackedBatch) -> Tensor:
+        if batch.blocks[-1][1] > self.config.max_position_embeddings:
+            raise ValueError(
+                f"A text has {batch.blocks[-1][1]} tokens, and the model takes at most "
+                f"{self.config.max_position_embeddings}: tokenize with truncation=True."
+            )
+        types = None if token_type_ids is None else batch.pack(token_type_ids)
+        return self.embeddings(batch.pack(input_ids), batch.positions, types)
+
+    def _pool(self, hidden: Tensor, packing: Packing) -> Tensor:
+        return take_rows(hidden, packing.starts) if self.config.pooling == "cls" else packing.mean(hidden)
+
+
+def _gather_neighbors(
+    states: Tensor | None, index: Tensor | None, batch: PackedBatch
+) -> tuple[list[Tensor], Tensor | None]:
+    """Each depth's states as `[texts, neighbors, width]` in the packing's order, and which slots are empty."""
+    if states is None or len(states) == 0:
+        return [], None
+    if index is None or len(index) != len(batch.order):
+        raise ValueError(
+            f"Each of the {len(batch.order)} texts needs a row of neighbours: give neighbor_input_ids as "
+            "[batch, neighbors, length], or neighbor_index as [batch, neighbors]."
+        )
+    index = index[batch.order]
+    rows = index.clamp(min=0)
+    return [F.embedding(rows, at_depth) for at_depth in states.transpose(0, 1).contiguous()], index < 0

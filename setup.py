@@ -1,0 +1,35 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+PACKAGES = ["linklm", "linklm.*", "modeling_patton", "dataset_scripts"]
+
+setup(
+    name="linklm",
+    version="0.1.0",
+    description="Language models for linked documents",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=PACKAGES),
+    install_requires=[
+        "accelerate>=1.10",
+        "datasets>=4.0",
+        "duckdb>=1.4",
+        "huggingface_hub>=1.0",
+        "numpy>=2.0",
+        "pandas>=2.2",
+        "pyarrow>=21",
+        "safetensors>=0.5",
+        "scikit-learn>=1.5",
+        "scipy>=1.13",
+        "torch>=2.11",
+        "tqdm>=4.66",
+        "transformers>=5.17",
+    ],
+    extras_require={
+        "benchmarks": ["sentence-transformers>=6.0"],
+        "dev": ["mypy", "pytest", "ruff"],
+    },
+    entry_points={"console_scripts": ["linklm = linklm.cli:main"]},
+)
