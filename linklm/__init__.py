@@ -5,19 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .encoding.embed import embed
+    from .encoding.embedder import Embedder
     from .network.network import Network
     from .network.prepare import prepare
     from .training.collator import LinkCollator
     from .training.pretrain import pretrain
 
 _MODULE_OF = {
+    "Embedder": ".encoding.embedder",
     "LinkCollator": ".training.collator",
     "Network": ".network.network",
     "embed": ".encoding.embed",
     "prepare": ".network.prepare",
     "pretrain": ".training.pretrain",
 }
-__all__ = ["LinkCollator", "Network", "embed", "prepare", "pretrain"]
+__all__ = ["Embedder", "LinkCollator", "Network", "embed", "prepare", "pretrain"]
 
 
 def __getattr__(name: str) -> Any:

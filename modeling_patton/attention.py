@@ -1,10 +1,10 @@
-"""Self-attention within each text of a packing."""
+"""Self-attention within each text."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .packing import Packing
+from .tiles import Tiles
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
@@ -16,38 +16,32 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return (values * kept.view(torch.uint8).to(values.dtype)).mul_(1 / (1 - rate))
 
 
-def attend(qkv: Tensor, packing: Packing, heads: int, rate: float) -> Tensor:
+def attend(qkv: Tensor, tiles: Tiles, heads: int, rate: float) -> Tensor:
     """Attend within each text.
 
     Args:
-        qkv: `[tokens, 3 * width]`, the queries, keys and values.
+        qkv: `[slots, 3 * width]`, the queries, keys and values.
         rate: the dropout on attention weights.
 
     Returns:
-        `[tokens, width]`.
+        `[slots, width]`.
     """
-    return (attend_by_block if qkv.device.type == "cpu" else attend_padded)(qkv, packing, heads, rate)
+    by_head = qkv.view(tiles.count, tiles.width, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    mixed = (plain_attention if qkv.device.type == "cpu" else fused_attention)(by_head, tiles, rate)
+    return mixed.transpose(1, 2).reshape(tiles.num_slots, -1)
 
 
-def attend_by_block(qkv: Tensor, packing: Packing, heads: int, rate: float) -> Tensor:
-    """Plain products for each length in turn, with no padding or mask. On a CPU this beats the fused kernel."""
-    sizes = [count * length for count, length in packing.blocks]
-    outputs = []
-    for block, (count, length) in zip(qkv.split(sizes), packing.blocks, strict=True):
-        by_head = block.view(count, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
-        query, key, value = by_head.reshape(3, count * heads, length, -1).unbind()
-        # Keys come first: over a short last axis, softmax is several times slower.
-        scores = torch.baddbmm(qkv.new_empty(()), key, query.mT, beta=0, alpha=query.shape[-1] ** -0.5)
-        mixed = torch.bmm(dropout(scores.softmax(1), rate).mT, value)
-        outputs.append(mixed.view(count, heads, length, -1).transpose(1, 2).reshape(count * length, -1))
-    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+def plain_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:
+    """Two products and a softmax. On a CPU, for short texts, the fused kernel takes up to ten times as long."""
+    query, key, value = by_head.flatten(1, 2).contiguous().unbind()
+    # Keys come first, because softmax is slower over a short last axis. The bias is symmetric.
+    scores = torch.baddbmm(query.new_empty(()), key, query.mT, beta=0, alpha=query.shape[-1] ** -0.5)
+    scores = scores.unflatten(0, (tiles.count, -1))
+    if (bias := tiles.bias(scores.dtype)) is not None:
+        scores = scores + bias
+    return torch.bmm(dropout(scores.softmax(2), rate).flatten(0, 1).mT, value).unflatten(0, (tiles.count, -1))
 
 
-def attend_padded(qkv: Tensor, packing: Packing, heads: int, rate: float) -> Tensor:
-    """One fused call on padded texts, for devices where launching a kernel costs more than padding."""
-    columns = torch.arange(packing.blocks[-1][1], device=qkv.device)
-    real = columns < packing.lengths[:, None]
-    padded = qkv[(packing.starts[:, None] + columns) * real]
-    query, key, value = padded.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=real[:, None, None], dropout_p=rate)
-    return mixed[packing.text_of_token, :, packing.positions].flatten(1)
+def fused_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:
+    query, key, value = by_head.unbind()
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=tiles.visible, dropout_p=rate)

@@ -47,8 +47,8 @@ _RENAMES = (
 )
 
 
-def read_config(name: str | Path, **settings: Any) -> PattonConfig:
-    """The config for a PATTON model on the backbone `name`, with `settings` replacing its values."""
+def stored_config(name: str | Path) -> dict[str, Any]:
+    """What the `config.json` of a folder or Hub model holds."""
     try:
         found, _ = PreTrainedConfig.get_config_dict(name)
     except OSError as error:
@@ -57,6 +57,12 @@ def read_config(name: str | Path, **settings: Any) -> PattonConfig:
         ) from error
     if not found:
         raise OSError(f"'{name}' has no config.json: give a folder that holds a saved model.")
+    return found
+
+
+def read_config(name: str | Path, **settings: Any) -> PattonConfig:
+    """The config for a PATTON model on the backbone `name`, with `settings` replacing its values."""
+    found = stored_config(name)
     if unknown := sorted(set(settings) - set(PattonConfig().to_dict())):
         raise ValueError(f"PattonConfig has no setting {unknown[0]!r}.")
     # Checkpoints from before `model_type` was recorded are BERTs.
@@ -94,7 +100,7 @@ def read_weights(name: str | Path) -> dict[str, Tensor]:
 
 def trained_pooling(name: str | Path) -> str | None:
     """The pooling that the model `name` was trained with as a text encoder, if it was."""
-    found, _ = PreTrainedConfig.get_config_dict(name)
+    found = stored_config(name)
     if found.get("model_type") == PattonConfig.model_type:
         return found["pooling"]
     if any("GraphFormers" in architecture for architecture in found.get("architectures") or []):

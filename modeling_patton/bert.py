@@ -10,7 +10,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import attend, dropout
 from .configuration_patton import PattonConfig
-from .packing import Packing, take_rows
+from .packing import Packing
+from .rows import take_rows
 
 
 class Embeddings(nn.Module):
@@ -23,7 +24,7 @@ class Embeddings(nn.Module):
         self.rate = config.hidden_dropout_prob
 
     def forward(self, ids: Tensor, positions: Tensor, token_types: Tensor | None) -> Tensor:
-        """`[tokens]` each, to `[tokens, width]`."""
+        """`[rows]` each, to `[rows, width]`."""
         types = self.token_types.weight[0] if token_types is None else self.token_types(token_types)
         hidden = self.norm(self.words(ids) + self.positions(positions) + types)
         if torch.is_autocast_enabled(hidden.device.type):
@@ -47,20 +48,16 @@ class Layer(GradientCheckpointingLayer):
         self.output_norm = nn.LayerNorm(width, eps=config.layer_norm_eps)
 
     def forward(self, hidden: Tensor, packing: Packing, context: Tensor | None, first_only: bool) -> Tensor:
-        """Run the layer on `[tokens, width]`.
+        """Run the layer on `[rows, width]`.
 
         Args:
             context: `[texts, width]`, one more key and value for each text.
             first_only: finish only each text's first token, and return `[texts, width]`.
         """
-        inputs, layout, rows = hidden, packing, None
-        if context is not None:
-            inputs, layout, rows = packing.extend(hidden, context), packing.extended, packing.rows_in_extended
+        inputs, tiles, slots = packing.tile(hidden, context)
         if first_only:
-            hidden, rows = take_rows(hidden, packing.starts), layout.starts
-        mixed = attend(self.qkv(inputs), layout, self.heads, self.attention_rate * self.training)
-        if rows is not None:
-            mixed = take_rows(mixed, rows)
+            hidden, slots = packing.first(hidden), tiles.starts
+        mixed = take_rows(attend(self.qkv(inputs), tiles, self.heads, self.attention_rate * self.training), slots)
         rate = self.rate * self.training
         hidden = self.attention_norm(dropout(self.attention_output(mixed), rate) + hidden)
         return self.output_norm(dropout(self.contract(self.expand(hidden)), rate) + hidden)

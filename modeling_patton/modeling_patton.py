@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
+from transformers.initialization import no_init_weights
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from .backbones import read_config, read_weights
-from .bert import Embeddings, Layer
+from .bert import Embeddings, Layer, WordHead
 from .configuration_patton import PattonConfig
 from .graph_attention import GraphAttention
-from .packing import PackedBatch, Packing, take_rows
+from .packing import Packing
 
 
 class PattonPreTrainedModel(PreTrainedModel):
@@ -33,8 +34,14 @@ class PattonPreTrainedModel(PreTrainedModel):
                 identity, so that z begins as an average of the states, and not at random.
             settings: values for `PattonConfig`.
         """
-        model = cls(read_config(name, **settings))
+        config = read_config(name, **settings)
         weights = read_weights(name)
+        with no_init_weights():
+            model = cls(config)
+        model.tie_weights()
+        for module in model.modules():
+            if isinstance(module, GraphAttention | WordHead):
+                module.apply(model._init_weights)
         if identity_values:
             weights.setdefault("graph_attention.value.weight", torch.eye(model.config.hidden_size))
         with torch.no_grad():
@@ -93,40 +100,39 @@ class PattonModel(PattonPreTrainedModel):
             neighbor_index: `[batch, neighbors]`, rows of the distinct neighbours, or -1 for no neighbour.
             output_tokens: without it, `last_hidden_state` is left out, and work that only it needs is skipped.
         """
-        batch = PackedBatch(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
+        packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
         if neighbor_input_ids is not None and self.graph_attention is not None:
             neighbor_states, neighbor_index = self._encode_neighbors(
                 neighbor_input_ids, neighbor_attention_mask, neighbor_index
             )
-        neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, batch)
+        neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, len(input_ids))
 
-        hidden = self._embed(input_ids, token_type_ids, batch)
+        hidden = self._embed(input_ids, token_type_ids, packing)
         first_only = not output_tokens and self.config.pooling == "cls"
         for depth, layer in enumerate(self.layers):
             context = None
             if depth > 0 and self.graph_attention is not None:
                 states = neighbors[min(depth, len(neighbors)) - 1].to(hidden.dtype) if neighbors else None
-                context = self.graph_attention(self._pool(hidden, batch), states, absent).to(hidden.dtype)
-            hidden = layer(hidden, batch, context, first_only and depth == len(self.layers) - 1)
+                context = self.graph_attention(self._pool(hidden, packing), states, absent).to(hidden.dtype)
+            hidden = layer(hidden, packing, context, first_only and depth == len(self.layers) - 1)
 
-        vectors = batch.unsort(hidden if first_only else self._pool(hidden, batch))
-        vectors = vectors.to(self.dtype)
+        vectors = (hidden if first_only else self._pool(hidden, packing)).to(self.dtype)
         output = BaseModelOutputWithPooling(
-            last_hidden_state=batch.pad(hidden) if output_tokens else None,  # type: ignore[arg-type]
+            last_hidden_state=packing.pad(hidden) if output_tokens else None,  # type: ignore[arg-type]
             pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,  # type: ignore[arg-type]
         )
         return output.to_tuple() if return_dict is False else output
 
     def node_states(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """What texts hand to the nodes that they are neighbours of: `[texts, depth, width]`, from a plain pass."""
-        batch = PackedBatch(attention_mask)
-        hidden = self._embed(input_ids, None, batch)
+        packing = Packing(attention_mask)
+        hidden = self._embed(input_ids, None, packing)
         states = []
         for depth in range(self.config.num_neighbor_states):
             first_only = self.config.pooling == "cls" and depth == self.config.num_neighbor_states - 1
-            hidden = self.layers[depth](hidden, batch, None, first_only)
-            states.append(hidden if first_only else self._pool(hidden, batch))
-        return batch.unsort(torch.stack(states, dim=1))
+            hidden = self.layers[depth](hidden, packing, None, first_only)
+            states.append(hidden if first_only else self._pool(hidden, packing))
+        return torch.stack(states, dim=1)
 
     def _encode_neighbors(
         self, ids: Tensor, mask: Tensor | None, index: Tensor | None
@@ -138,30 +144,29 @@ class PattonModel(PattonPreTrainedModel):
             index = torch.where(present, present.flatten().cumsum(0).view_as(present) - 1, -1)
         return (self.node_states(ids, mask), index) if len(ids) else (None, None)
 
-    def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, batch: PackedBatch) -> Tensor:
-        if batch.blocks[-1][1] > self.config.max_position_embeddings:
+    def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, packing: Packing) -> Tensor:
+        if packing.longest > self.config.max_position_embeddings:
             raise ValueError(
-                f"A text has {batch.blocks[-1][1]} tokens, and the model takes at most "
+                f"A text has {packing.longest} tokens, and the model takes at most "
                 f"{self.config.max_position_embeddings}: tokenize with truncation=True."
             )
-        types = None if token_type_ids is None else batch.pack(token_type_ids)
-        return self.embeddings(batch.pack(input_ids), batch.positions, types)
+        types = None if token_type_ids is None else packing.pack(token_type_ids)
+        return self.embeddings(packing.pack(input_ids), packing.positions, types)
 
     def _pool(self, hidden: Tensor, packing: Packing) -> Tensor:
-        return take_rows(hidden, packing.starts) if self.config.pooling == "cls" else packing.mean(hidden)
+        return packing.first(hidden) if self.config.pooling == "cls" else packing.mean(hidden)
 
 
 def _gather_neighbors(
-    states: Tensor | None, index: Tensor | None, batch: PackedBatch
+    states: Tensor | None, index: Tensor | None, num_texts: int
 ) -> tuple[list[Tensor], Tensor | None]:
-    """Each depth's states as `[texts, neighbors, width]` in the packing's order, and which slots are empty."""
+    """Each depth's states as `[texts, neighbors, width]`, and which slots are empty."""
     if states is None or len(states) == 0:
         return [], None
-    if index is None or len(index) != len(batch.order):
+    if index is None or len(index) != num_texts:
         raise ValueError(
-            f"Each of the {len(batch.order)} texts needs a row of neighbours: give neighbor_input_ids as "
+            f"Each of the {num_texts} texts needs a row of neighbours: give neighbor_input_ids as "
             "[batch, neighbors, length], or neighbor_index as [batch, neighbors]."
         )
-    index = index[batch.order]
     rows = index.clamp(min=0)
     return [F.embedding(rows, at_depth) for at_depth in states.transpose(0, 1).contiguous()], index < 0

@@ -10,7 +10,7 @@ from transformers.utils import ModelOutput
 from .bert import WordHead
 from .configuration_patton import PattonConfig
 from .modeling_patton import PattonModel, PattonPreTrainedModel
-from .packing import take_rows
+from .rows import take_rows
 
 NOT_PREDICTED = -100
 
@@ -55,7 +55,6 @@ class PattonForPretraining(PattonPreTrainedModel):
         is_key: Tensor | None = None,
         log_frequency: Tensor | None = None,
         candidate_words: Tensor | None = None,
-        pair_weights: Tensor | None = None,
     ) -> PattonPretrainingOutput:
         """Encode a batch of nodes once, and compute both losses. Neighbours are given as to `PattonModel`.
 
@@ -80,14 +79,14 @@ class PattonForPretraining(PattonPreTrainedModel):
         )
         loss, mnp, nmlm = torch.zeros((), device=input_ids.device), None, None
         if config.mnp_weight:
-            mnp = self._mnp_loss(encoded.pooler_output, pairs, negatives, log_frequency, pair_weights)
+            mnp = self._mnp_loss(encoded.pooler_output, pairs, negatives, log_frequency)
             loss = loss + config.mnp_weight * mnp
         if config.nmlm_weight:
             nmlm = self._nmlm_loss(encoded.last_hidden_state, labels, is_key, candidate_words)
             loss = loss + config.nmlm_weight * nmlm
         return PattonPretrainingOutput(loss=loss, mnp_loss=mnp, nmlm_loss=nmlm)
 
-    def _mnp_loss(self, vectors: Tensor, pairs: Tensor, negatives: Tensor, log_frequency: Tensor | None, pair_weights) -> Tensor:
+    def _mnp_loss(self, vectors: Tensor, pairs: Tensor, negatives: Tensor, log_frequency: Tensor | None) -> Tensor:
         # Raw dot products reach the hundreds, where bf16 cannot tell close scores apart.
         with torch.autocast(vectors.device.type, enabled=False):
             scores = vectors.float() @ vectors.float().T * self.config.similarity_scale
@@ -96,8 +95,7 @@ class PattonForPretraining(PattonPreTrainedModel):
         queries, keys = pairs.unbind(1)
         # A finite floor keeps the gradient finite for a query that has no negative.
         rivals = scores.masked_fill(~negatives, torch.finfo(scores.dtype).min).logsumexp(1)
-        losses = F.softplus(rivals[queries] - scores[queries, keys])
-        return losses.mean() if pair_weights is None else (losses * pair_weights).sum() / pair_weights.sum()
+        return F.softplus(rivals[queries] - scores[queries, keys]).mean()
 
     def _nmlm_loss(self, hidden: Tensor, labels: Tensor, is_key: Tensor | None, words: Tensor | None) -> Tensor:
         nodes, columns = (labels != NOT_PREDICTED).nonzero(as_tuple=True)

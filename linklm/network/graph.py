@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NO_NODE = -1
+_CHUNK = 16384
 
 
 def pair_keys(first: NDArray, second: NDArray) -> NDArray:
@@ -25,6 +26,7 @@ class Graph:
     def __init__(self, links: NDArray, num_nodes: int) -> None:
         self._keys = pair_keys(links, links[:, ::-1]).ravel()
         self._keys.sort()
+        self.num_links = len(links)
         self.degrees = np.bincount(links.ravel(), minlength=num_nodes)
         self._starts = self.degrees.cumsum() - self.degrees
 
@@ -51,6 +53,14 @@ class Graph:
             places = (places + rng.integers(np.maximum(degrees, 1))) % np.maximum(degrees, 1)
         found = self._keys.take(self._starts[nodes, None] + places, mode="clip") & 0xFFFFFFFF
         return np.where(slots[:-1] < taken, found, NO_NODE)
+
+    def reach(self, nodes: NDArray, count: int) -> NDArray:
+        """Every node that `neighbors(nodes, count)` gives, once and sorted."""
+        reached = np.zeros(len(self.degrees), bool)
+        for start in range(0, len(nodes), _CHUNK):
+            neighbors = self.neighbors(nodes[start : start + _CHUNK], count)
+            reached[neighbors[neighbors != NO_NODE]] = True
+        return np.flatnonzero(reached)
 
 
 def index_distinct(neighbors: NDArray) -> tuple[NDArray, NDArray]:

@@ -15,6 +15,7 @@ from . import storage
 from .cleaning import clean_edges, clean_nodes
 from .edges import SPLITS, Edges
 from .graph import Graph, unordered_keys
+from .report import such_as
 from .splits import split_edges
 
 
@@ -73,9 +74,9 @@ class Network:
         own = np.isin(names, own_names)[kept.relation]
         if not own.any():
             raise ValueError(
-                f"{edges_origin}: no usable links in its {len(edges):,} rows ({dropped['self_links']:,} self-links, "
-                f"{dropped['links_to_unknown_ids']:,} to unknown ids{_such_as(dropped['unknown_id_examples'])}). "
-                f"Each link must join two different ids of {nodes_origin}{_such_as(distinct['id'][:3].to_pylist())}."
+                f"{edges_origin}: no usable links in its {len(edges):,} rows: {dropped['self_links']:,} self-links, "
+                f"{dropped['links_to_unknown_ids']:,} to unknown ids{such_as(dropped['unknown_id_examples'])}. "
+                f"Each link must join two different ids of {nodes_origin}{such_as(distinct['id'][:3].to_pylist())}."
             )
         splits, new = split_edges(kept, own, len(distinct), seed)
         return cls(distinct.append_column("new", pa.array(new)), kept._replace(split=splits), names, own_names, dropped)
@@ -137,7 +138,3 @@ def _own_relations(names: list[str], relations: Sequence[str] | None, origin: st
         if name not in names:
             raise ValueError(f"{origin}: has no relation {name!r}. Give --relations one of {listed}.")
     return own
-
-
-def _such_as(ids: list[str]) -> str:
-    return f", such as {', '.join(map(repr, ids))}" if ids else ""

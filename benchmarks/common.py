@@ -1,0 +1,42 @@
+"""What the benchmarks share: their flags, networks and tables."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import datasets
+import torch
+import transformers
+
+from linklm import Network
+from linklm.encoding.hardware import has_fast_bf16, keep_freed_memory
+
+BACKBONES = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"}
+NETWORKS = {"vispub": ("nodes.jsonl.gz", ["cites"]), "arxiv_cs": ("nodes.csv.gz", None)}
+DTYPE = torch.bfloat16 if has_fast_bf16(torch.device("cpu")) else torch.float32
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=description)
+    flags.add_argument("data", type=Path, help="the folder that holds vispub/ and arxiv_cs/")
+    flags.add_argument("--backbones", nargs="+", choices=list(BACKBONES), default=list(BACKBONES))
+    flags.add_argument("--networks", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
+    return flags
+
+
+def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
+    """Each backbone's short name with each network's name and its network of titles."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    datasets.disable_progress_bars()
+    # linklm does this for itself, and the baselines should gain from it too.
+    keep_freed_memory()
+    for backbone in args.backbones:
+        for name in args.networks:
+            nodes, relations = NETWORKS[name]
+            tables = args.data / name / nodes, args.data / name / "edges.csv.gz"
+            yield backbone, name, Network.from_tables(*tables, text_columns=["title"], relations=relations)
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -1,0 +1,69 @@
+"""Texts tokenized once, and stored end to end in one array."""
+
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+MIN_LENGTH, MAX_LENGTH = 32, 128
+_COVERED_SHARE = 0.99
+_CHUNK = 8192
+
+
+class Tokens:
+    """The token ids of many texts, special tokens included, each cut to `max_length`."""
+
+    def __init__(self, texts: pa.Array | pa.ChunkedArray, tokenizer: PreTrainedTokenizerBase, max_length: int) -> None:
+        if max_length < 3:
+            raise ValueError(f"max_length is {max_length}: use at least 3, for [CLS], a word and [SEP].")
+        backend = tokenizer.backend_tokenizer
+        backend.no_padding()
+        backend.enable_truncation(max_length)
+        ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+        for start in range(0, len(texts), _CHUNK):
+            rows = [encoding.ids for encoding in backend.encode_batch_fast(texts[start : start + _CHUNK].to_pylist())]
+            ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
+            lengths.append(np.fromiter(map(len, rows), np.int64))
+        self.ids, self.lengths = np.concatenate(ids), np.concatenate(lengths)
+        self._starts = self.lengths.cumsum() - self.lengths
+        self._pad_id = tokenizer.pad_token_id or 0
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def padded(self, rows: NDArray) -> tuple[Tensor, Tensor]:
+        """`input_ids` and `attention_mask`, `[rows, longest]`."""
+        lengths = self.lengths[rows, None]
+        columns = np.arange(lengths.max(initial=1))
+        mask = columns < lengths
+        ids = np.where(mask, self.ids.take(self._starts[rows, None] + columns, mode="clip"), self._pad_id)
+        return torch.from_numpy(ids).long(), torch.from_numpy(mask)
+
+
+def covering_length(texts: pa.ChunkedArray, tokenizer: PreTrainedTokenizerBase) -> int:
+    """A length limit that leaves nearly all of `texts` whole, from an even sample of them."""
+    lengths = Tokens(texts[:: len(texts) // 2000 + 1], tokenizer, MAX_LENGTH).lengths
+    return max(MIN_LENGTH, int(np.quantile(lengths, _COVERED_SHARE, method="higher")))
+
+
+def load_tokenizer(name: str | Path, vocab_size: int) -> PreTrainedTokenizerBase:
+    """Load the tokenizer saved at `name`, for a model with `vocab_size` embeddings."""
+    missing = OSError(f"'{name}' has no tokenizer: give --tokenizer_name, such as google-bert/bert-base-uncased.")
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise missing from error
+    # Without its files a tokenizer still loads, and takes every word for [UNK].
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise missing
+    if len(tokenizer) > vocab_size:
+        raise ValueError(
+            f"The tokenizer of '{name}' has {len(tokenizer):,} tokens, and the model {vocab_size:,}: "
+            "give the model's own with --tokenizer_name."
+        )
+    return tokenizer

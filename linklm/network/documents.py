@@ -1,0 +1,57 @@
+"""Documents that arrived after a network was prepared."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dataset_scripts.tables import Columns, MissingColumnError, origin_of, read_table
+
+from .cleaning import clean_edges, clean_nodes, positions_in
+from .edges import TRAIN, Edges
+from .network import Network
+
+
+def read_new_nodes(nodes: Any, columns: Columns) -> pa.Table:
+    return clean_nodes(_read("nodes", nodes, columns), origin_of("nodes", nodes))
+
+
+def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) -> Network:
+    """`network` with new nodes after its own, and their links. `dropped` then counts the new links that were."""
+    added = read_new_nodes(nodes, columns)
+    taken = positions_in(added["id"], network.nodes["id"]) >= 0
+    if taken.any():
+        raise ValueError(
+            f"{origin_of('nodes', nodes)}: the id {added['id'][taken.argmax()].as_py()!r} is already in the network. "
+            "Give each new document an id of its own."
+        )
+    added = added.append_column("new", pa.array(np.ones(len(added), bool)))
+    network = replace(network, nodes=pa.concat_tables([network.nodes, added.cast(network.nodes.schema)]), dropped={})
+    if edges is None:
+        return network
+
+    origin, table = origin_of("edges", edges), _read("edges", edges, columns)
+    # A link that names no relation is taken for one of the network's own.
+    table = table.set_column(2, "relation", pc.fill_null(table["relation"], network.relations[0]))
+    links, names, dropped = clean_edges(table, network.nodes["id"], origin)
+    if unknown := [name for name in names if name not in network.relation_names]:
+        raise ValueError(f"{origin}: the network has no relation {unknown[0]!r}. Use one of {network.relation_names}.")
+    if len(table) and not len(links.source):
+        raise ValueError(f"{origin}: no usable links. Each must join two different ids, new or of the network.")
+    codes = np.array([network.relation_names.index(name) for name in names], np.int32)
+    links = links._replace(relation=codes[links.relation], split=np.full_like(links.split, TRAIN))
+    return replace(network, edges=Edges(*map(np.concatenate, zip(network.edges, links, strict=True))), dropped=dropped)
+
+
+def _read(table: str, data: Any, columns: Columns) -> pa.Table:
+    """Read a table laid out as the network's own were, or with the usual column names."""
+    required_only = replace(columns, label_column=None, tags_column=None, split_column=None)
+    try:
+        return read_table(table, data, required_only)
+    except MissingColumnError as error:
+        try:
+            return read_table(table, data, Columns(encoding=columns.encoding))
+        except MissingColumnError:
+            raise error from None

@@ -1,0 +1,66 @@
+"""A run's `TrainingArguments`: the recipe's, the hardware's and the user's, in rising order."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+
+from ..encoding.hardware import best_device, has_fast_bf16
+from .trainer import UNLIMITED_STEPS
+
+ARGUMENT_NAMES = frozenset(field.name for field in fields(TrainingArguments) if field.init)
+_UNSUPPORTED = {
+    "push_to_hub": "upload the finished folder with `hf upload`",
+    "deepspeed": "train in one process",
+    "fsdp": "train in one process",
+    "label_smoothing_factor": "leave it out",
+    "auto_find_batch_size": "set --per_device_train_batch_size",
+    "resume_from_checkpoint": "repeat the run's command to resume it, or start from it with --model_name_or_path",
+}
+# These change how a run is watched or saved, and not what it learns, so a run may resume with other values.
+_INCIDENTAL = ("logging_", "log_", "save_", "dataloader_num", "dataloader_p", "disable_tqdm", "report_to", "run_name")
+
+
+def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:
+    for name, value in settings.items():
+        if name not in ARGUMENT_NAMES:
+            raise TypeError(f"pretrain() has no setting {name!r}.")
+        if name in _UNSUPPORTED and value:
+            raise ValueError(f"--{name} is not supported: {_UNSUPPORTED[name]}.")
+    amounts = {name: settings.get(name) for name in ("per_device_train_batch_size", "num_train_epochs", "max_steps")}
+    for name, value in {**amounts, "max_minutes": max_minutes}.items():
+        if value is not None and not value > 0 and (name, value) != ("max_steps", -1):
+            raise ValueError(f"--{name} is {value}: use a positive number.")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise ValueError("Pretraining runs in one process: launch it with --num_processes 1.")
+
+
+def training_arguments(
+    output_dir: Path, defaults: dict[str, Any], settings: dict[str, Any], max_minutes: float | None
+) -> TrainingArguments:
+    device = best_device(settings.get("use_cpu", False))
+    launcher_chose = os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
+    chosen = {
+        **defaults,
+        "use_cpu": device.type == "cpu",
+        "bf16": has_fast_bf16(device) and not (settings.get("fp16") or launcher_chose),
+        "logging_steps": 10,
+        "logging_nan_inf_filter": False,
+        "save_total_limit": 2,
+        "disable_tqdm": False,
+    }
+    if max_minutes and "num_train_epochs" not in settings:
+        chosen["max_steps"] = UNLIMITED_STEPS
+    if settings.get("load_best_model_at_end"):
+        chosen["metric_for_best_model"] = "link_mrr"
+    args = TrainingArguments(str(output_dir), **{**chosen, **settings})
+    # A batch is one graph, which DataParallel would cut into meaningless slices.
+    args._n_gpu = min(args.n_gpu, 1)
+    return args
+
+
+def defining_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The user's settings that make a run what it is."""
+    return {name: settings[name] for name in sorted(settings) if not name.startswith(_INCIDENTAL)}

@@ -1,0 +1,159 @@
+"""`linklm pretrain`."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import set_seed
+
+from ..encoding.tokens import load_tokenizer
+from ..network.network import Network
+from ..network.prepare import prepare
+from ..outputs import check_output_dir, remove_if_empty, staged
+from ..ranking import HeldOutLinks
+from .arguments import check_settings, defining_settings, training_arguments
+from .card import model_card
+from .collator import LinkCollator
+from .recipes import DEFAULT_BACKBONE, RECIPE_SETTINGS, Recipe, training_defaults
+from .run_folder import RESULTS_FILE, RunFolder
+from .trainer import PattonTrainer
+
+VALIDATION_LINKS, VALIDATION_CANDIDATES = 1000, 4096
+# On a slow machine the demo trains for this long, and not for its whole epoch.
+DEMO_SECONDS = 90
+_SCORE_NAMES = {"link_mrr": "linked nodes", "new_node_mrr": "new nodes"}
+
+
+def pretrain(
+    network: str | Path | Network | None = None,
+    *,
+    output_dir: str | Path,
+    model_name_or_path: str | Path = DEFAULT_BACKBONE,
+    tokenizer_name: str | Path | None = None,
+    recipe: str = "default",
+    max_minutes: float | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Pretrain PATTON on a network's training links, and save it in `output_dir`.
+
+    The same call again resumes an unfinished run, and returns at once for a finished one.
+
+    Args:
+        network: a `Network`, its folder or its Hub id. By default `python-api`, built on the spot.
+        tokenizer_name: where the tokenizer is, if not with the model.
+        max_minutes: train for this long, or less if `max_steps` or `num_train_epochs` is given and ends sooner.
+        settings: fields of `Recipe` and of `TrainingArguments`.
+
+    Returns:
+        What `train_results.json` holds.
+    """
+    output_dir = Path(output_dir).expanduser()
+    if not RunFolder.has_run(output_dir):
+        check_output_dir(output_dir, overwrite)
+    if output_dir.resolve() in Path(model_name_or_path).resolve().parents and Path(model_name_or_path).exists():
+        raise ValueError(f"{model_name_or_path} lies inside {output_dir}, and would be lost: choose another --output_dir.")
+    is_demo = network is None and not settings and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
+    network = prepare(source="python-api") if network is None else Network.load(network)
+    existed = output_dir.exists()
+    try:
+        trainer = build_trainer(network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings)
+        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite)
+        if run.finished:
+            print(f"This run is already finished, in {output_dir}. To train it again, add --overwrite.")
+            return json.loads((output_dir / RESULTS_FILE).read_bytes())
+        results = _train(trainer, run, is_demo)
+        run.claim()
+        with staged(output_dir, last=RESULTS_FILE) as scratch:
+            trainer.pretraining.save_pretrained(scratch)
+            trainer.collator.tokenizer.save_pretrained(scratch)
+            card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results)
+            (scratch / "README.md").write_text(card, encoding="utf-8")
+            (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
+    finally:
+        if not existed:
+            remove_if_empty(output_dir)
+    print(f"Saved the model in {output_dir}")
+    return results
+
+
+def build_trainer(
+    network: Network,
+    output_dir: Path,
+    model_name_or_path: str | Path = DEFAULT_BACKBONE,
+    tokenizer_name: str | Path | None = None,
+    recipe: str = "default",
+    max_minutes: float | None = None,
+    **settings: Any,
+) -> PattonTrainer:
+    """The trainer that `pretrain` runs, with its model, collator and validation links."""
+    chosen = Recipe.named(recipe, **{name: settings.pop(name) for name in RECIPE_SETTINGS & set(settings)})
+    check_settings(settings, max_minutes)
+    seed = settings.get("seed", 42)
+    set_seed(seed)
+    model = chosen.start_model(model_name_or_path)
+    tokenizer = load_tokenizer(tokenizer_name or model_name_or_path, model.config.vocab_size)
+    tokenizer.model_max_length = model.config.max_position_embeddings
+    collator = LinkCollator(network, tokenizer, chosen, seed, defer_neighbors=chosen.store_neighbors)
+    # Saved with the model, so that `truncation=True` cuts texts as training did.
+    tokenizer.model_max_length = collator.max_length
+    defaults = training_defaults(recipe, len(collator.links), model.config.hidden_size)
+    args = training_arguments(output_dir, defaults, settings, max_minutes)
+    validation = HeldOutLinks(network, "validation", VALIDATION_LINKS, VALIDATION_CANDIDATES)
+    return PattonTrainer(model, args, collator, validation, max_minutes)
+
+
+def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, Any]:
+    scores = {"backbone": trainer.link_scores(neighbors=False), "before": trainer.link_scores()}
+    _print_scores("backbone, text alone", scores["backbone"])
+    _print_scores("before training", scores["before"])
+    steps, seconds = trainer.estimate()
+    if is_demo and seconds > DEMO_SECONDS:
+        trainer.progress.max_seconds = DEMO_SECONDS
+        steps, seconds = trainer.estimate()
+    print(
+        f"Training on {len(trainer.collator.links):,} links, on {trainer.args.device.type} in "
+        f"{str(trainer.dtype).removeprefix('torch.')}: {'about ' * bool(trainer.progress.max_seconds)}{steps:,} steps, "
+        f"expected to take {timedelta(seconds=round(seconds))}.",
+        flush=True,
+    )
+    if checkpoint := run.last_checkpoint():
+        print(f"Resuming from {checkpoint}", flush=True)
+    loss = trainer.run(checkpoint, before_saving=run.claim)
+    scores["eval"] = trainer.link_scores()
+    _print_scores("after training", scores["eval"])
+    if not scores["eval"]:
+        print("The network has no validation links, so there are no scores.")
+    counts = trainer.progress.counts
+    return {
+        "train_loss": loss,
+        "train_steps": trainer.state.global_step,
+        "train_runtime": counts.seconds,
+        "train_samples": counts.pairs,
+        "train_samples_per_second": counts.pairs / counts.seconds,
+        "train_texts_per_second": counts.texts / counts.seconds,
+        "eval_candidates": len(trainer.validation.candidates),
+        **{f"{stage}_{name}": value for stage, values in scores.items() for name, value in values.items()},
+    }
+
+
+def _print_scores(stage: str, scores: dict[str, float]) -> None:
+    if scores:
+        listed = ", ".join(f"{value:.4f} for {_SCORE_NAMES[name]}" for name, value in scores.items())
+        print(f"Held-out link MRR, {stage + ':':21} {listed}", flush=True)
+
+
+def _fingerprint(trainer: PattonTrainer, settings: dict[str, Any], max_minutes: float | None) -> str:
+    """A hash of all that a run reads: its starting weights, its tokens and links, and its settings."""
+    collator = trainer.collator
+    chosen = [asdict(collator.recipe), defining_settings(settings), max_minutes]
+    digest = hashlib.sha256(json.dumps(chosen, default=str).encode())
+    weights = (weight.detach().cpu().numpy() for weight in trainer.pretraining.parameters())
+    data = collator.tokens.ids, collator.tokens.lengths, collator.links, *trainer.validation.queries.values()
+    for array in (*weights, *data):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,71 @@
+"""How far a run has come, in steps or in time, and its progress bar."""
+
+import math
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tqdm.auto import tqdm
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_callback import ExportableState
+
+
+@dataclass
+class Counts:
+    """Totals over a whole run, through any resumes. `seconds` leaves out validation and saving."""
+
+    seconds: float = 0.0
+    loss: float = 0.0
+    pairs: int = 0
+    texts: int = 0
+
+
+class Progress(TrainerCallback, ExportableState):
+    """Keeps the counts, shows them, and ends training when the next step would pass `max_minutes`."""
+
+    def __init__(self, max_minutes: float | None) -> None:
+        self.max_seconds = max_minutes and 60 * max_minutes
+        self.counts = Counts()
+        self._clock = 0.0
+
+    @property
+    def time_share(self) -> float:
+        return min(self.counts.seconds / self.max_seconds, 1) if self.max_seconds else 0
+
+    def is_over(self, state: TrainerState) -> bool:
+        after_next_step = self.counts.seconds * (1 + 1 / state.global_step)
+        return state.global_step >= state.max_steps or after_next_step > (self.max_seconds or math.inf)
+
+    def state(self) -> dict[str, Any]:
+        return {"args": {}, "attributes": {}, "counts": asdict(self.counts)}
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+        layout = "Training: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+        done = max(state.global_step / state.max_steps, self.time_share)
+        self._bar = tqdm(total=1, initial=done, bar_format=layout, mininterval=1, miniters=0, disable=args.disable_tqdm)
+        self._loss = ""
+        self._clock = time.perf_counter()
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        counts, now = self.counts, time.perf_counter()
+        counts.seconds += now - self._clock
+        self._clock = now
+        done = max(state.global_step / state.max_steps, self.time_share)
+        if self.is_over(state):
+            control.should_training_stop, done = True, 1
+        speed = f"{counts.pairs / counts.seconds:,.0f} pairs/s"
+        self._bar.set_postfix_str(f"step {state.global_step:,}, {speed}{self._loss}", refresh=False)
+        self._bar.update(min(done, 1) - self._bar.n)
+
+    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:  # type: ignore[override]
+        if "loss" in logs:
+            self._loss = f", loss {logs['loss']:.3f}"
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._clock = time.perf_counter()
+
+    on_evaluate = on_save
+
+    def close(self) -> None:
+        if hasattr(self, "_bar"):
+            self._bar.close()

@@ -1,0 +1,28 @@
+"""Choosing rows of a matrix."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FILLER = -1
+
+
+def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`matrix[rows]` for rows that do not repeat, whose gradient is then a copy and needs no sums.
+
+    `FILLER` may repeat. It gives an arbitrary row, and passes no gradient back.
+    """
+    return _TakeRows.apply(matrix, rows)
+
+
+class _TakeRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, rows: Tensor) -> Tensor:
+        ctx.rows, ctx.num_rows = rows, len(matrix)
+        return matrix.index_select(0, rows.clamp(min=0))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        # The fillers' gradients land in a spare last row.
+        return grad.new_zeros(ctx.num_rows + 1, *grad.shape[1:]).index_put_((ctx.rows,), grad)[:-1], None
