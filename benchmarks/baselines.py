@@ -135,7 +135,9 @@ def train_peer(
         seed=seed,
     )
     clock = _Clock(seconds, learning_rate)
-    trainer = SentenceTransformerTrainer(model, args, pairs, loss=MultipleNegativesRankingLoss(model), callbacks=[clock])
+    trainer = SentenceTransformerTrainer(
+        model, args, pairs, loss=MultipleNegativesRankingLoss(model), callbacks=[clock]
+    )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
     return trainer.state.global_step * batch_size, clock.seconds

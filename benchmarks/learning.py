@@ -14,7 +14,7 @@ from linklm.ranking import HeldOutLinks
 from linklm.training.pretrain import build_trainer
 
 # The peer's batch size and learning rate, the best of those tried on vispub's validation links.
-PEER_SETTINGS = {"minilm": (32, 1e-4), "bert": (32, 1e-4)}
+PEER_SETTINGS = {"minilm": (64, 1e-4), "bert": (16, 5e-5)}
 
 
 def ours(backbone: str, network: Network, folder: str, minutes: float, seed: int) -> tuple[int, torch.Tensor]:

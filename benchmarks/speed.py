@@ -46,13 +46,19 @@ def training(backbone: str, network: Network, folder: Path, seconds: float) -> C
 
     def ours(recipe: str, **settings: int) -> float:
         # A new trainer, so that every round pays for filling the neighbour store.
-        quiet = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True, "max_length": MAX_LENGTH, "max_steps": 10**6}
+        quiet = {
+            "save_strategy": "no",
+            "disable_tqdm": True,
+            "use_cpu": True,
+            "max_length": MAX_LENGTH,
+            "max_steps": 10**6,
+        }
         trainer = build_trainer(network, folder, backbone, None, recipe, seconds / 60, **quiet, **settings)
         trainer.train()
         return trainer.progress.counts.pairs / trainer.progress.counts.seconds
 
     def peer_rate() -> float:
-        pairs, taken = train_peer(peer, network, DTYPE, str(folder), batch_size=32, learning_rate=1e-5, seconds=seconds)
+        pairs, taken = train_peer(peer, network, DTYPE, str(folder), batch_size=64, learning_rate=1e-5, seconds=seconds)
         return pairs / taken
 
     return {
@@ -68,7 +74,7 @@ def embedders(backbone: str, folder: Path) -> dict[str, Embedder]:
     for name, recipe in RECIPES.items():
         recipe.start_model(backbone).save_pretrained(folder / name)
         AutoTokenizer.from_pretrained(backbone).save_pretrained(folder / name)
-    return {name: Embedder(folder / name, MAX_LENGTH, use_cpu=True) for name in RECIPES}
+    return {name: Embedder(folder / name, MAX_LENGTH, use_cpu=True, progress=False) for name in RECIPES}
 
 
 def network_embedding(backbone: str, network: Network, folder: Path, seconds: float) -> Contenders:

@@ -1,5 +1,6 @@
 """The two tables that every source gives, and how a user's own columns become them."""
 
+import csv
 import os
 import re
 import zlib
@@ -15,7 +16,13 @@ from .files import column_key, open_file
 
 SCHEMAS = {
     "nodes": pa.schema(
-        {"id": pa.string(), "text": pa.string(), "label": pa.string(), "tags": pa.list_(pa.string()), "split": pa.string()}
+        {
+            "id": pa.string(),
+            "text": pa.string(),
+            "label": pa.string(),
+            "tags": pa.list_(pa.string()),
+            "split": pa.string(),
+        }
     ),
     "edges": pa.schema(dict.fromkeys(["source", "target", "relation", "split"], pa.string())),
 }
@@ -64,7 +71,9 @@ def read_batches(table: str, data: Any, columns: Columns) -> Iterator[pa.RecordB
     """
     origin = origin_of(table, data)
     is_nodes = table == "nodes"
-    required = [columns.id_column, *columns.text_columns] if is_nodes else [columns.source_column, columns.target_column]
+    required = (
+        [columns.id_column, *columns.text_columns] if is_nodes else [columns.source_column, columns.target_column]
+    )
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             connection.execute("SET enable_progress_bar = false")
@@ -80,7 +89,16 @@ def read_batches(table: str, data: Any, columns: Columns) -> Iterator[pa.RecordB
                 yield batch.cast(SCHEMAS[table])
     except FileNotFoundError:
         raise
-    except (duckdb.Error, pa.ArrowException, OSError, EOFError, zlib.error, UnicodeError, LookupError) as error:
+    except (
+        csv.Error,
+        duckdb.Error,
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        zlib.error,
+        UnicodeError,
+        LookupError,
+    ) as error:
         raise ValueError(f"{origin}: {_explain(error, columns.encoding)}") from error
 
 
@@ -92,10 +110,8 @@ class _Cells:
         self.types = dict(zip(relation.columns, map(str, relation.types), strict=True))
 
     def find(self, name: str) -> str | None:
-        matches = [column for column in self.types if column_key(re.sub(r" \(\d+\)$", "", column)) == column_key(name)]
-        if len(matches) > 1:
-            raise ValueError(f"{self.origin}: several columns are named {name!r}. Rename all but one.")
-        return matches[0] if matches else None
+        matches = (column for column in self.types if column_key(column) == column_key(name))
+        return name if name in self.types else next(matches, None)
 
     def require(self, name: str, flag: str) -> str:
         if (column := self.find(name)) is None:
@@ -164,9 +180,7 @@ def _quote(column: str) -> str:
 
 def _explain(error: Exception, encoding: str) -> str:
     """A reader's message in one line, without its advice on options that the user does not have."""
-    message = str(error)
-    if isinstance(error, UnicodeError | LookupError) or re.search(r"unicode|utf-8 encod|the encoding", message, re.I):
-        return f"cannot be read as {encoding}. Save it as UTF-8, or give --encoding latin-1 or --encoding utf-16."
-    lines = re.split(r"Possible (?:fixes|Solution)|Try auto-detecting", message)[0].splitlines()
-    cause = " ".join(line.strip()[:200] for line in lines[:3] if line.strip())
-    return f"cannot be read ({cause}). Mend the file there, or export it again."
+    if isinstance(error, UnicodeError | LookupError):
+        return f"cannot be read as {encoding}. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+    cause = re.split(r"\n|Try auto-detecting", str(error))[0].strip(" .")
+    return f"cannot be read ({cause}). Mend the file, or export it again."

@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             add_flags(command)
     flags = vars(parser.parse_args(argv))
     name = flags.pop("command")
+    _hide_library_bars()
     try:
         _COMMANDS[name][2](**flags)
     except (ValueError, OSError, FloatingPointError) as error:
@@ -43,6 +44,15 @@ def _use_all_cores() -> None:
         del os.environ["OMP_NUM_THREADS"]
 
 
+def _hide_library_bars() -> None:
+    """Those for each table built and each model saved would bury the report. Downloads keep theirs."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    if transformers := sys.modules.get("transformers"):
+        transformers.logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True}))
+
+
 def _column_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("columns")
     group.add_argument("--id_column", metavar="C", help="default: id")
@@ -50,7 +60,7 @@ def _column_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group.add_argument("--source_column", metavar="C", help="default: source")
     group.add_argument("--target_column", metavar="C", help="default: target")
     group.add_argument("--relation_column", metavar="C", help="default: relation, if there is one")
-    group.add_argument("--encoding", help="of CSV and TSV files: utf-8 (default), latin-1 or utf-16")
+    group.add_argument("--encoding", help="of CSV and TSV files, such as cp1252; default: utf-8")
     return group
 
 
@@ -123,6 +133,10 @@ def _embed(**flags: Any) -> None:
 
 _COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None], Callable[..., object]]] = {
     "prepare": ("Make a network from a table of texts and a table of links.", _prepare_flags, _prepare),
-    "pretrain": ("Adapt an encoder to a network with PATTON.", _pretrain_flags, lambda **flags: linklm.pretrain(**flags)),
+    "pretrain": (
+        "Adapt an encoder to a network with PATTON.",
+        _pretrain_flags,
+        lambda **flags: linklm.pretrain(**flags),
+    ),
     "embed": ("Write a vector for each node, or for new texts.", _embed_flags, _embed),
 }

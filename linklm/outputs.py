@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_SCRATCH = ".partial-"
+
 
 def check_output_dir(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that holds anything, unless the user asked to overwrite."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file: choose another --output_dir.")
-    if not overwrite and folder.exists() and any(folder.iterdir()):
+    if not overwrite and folder.exists() and any(not path.name.startswith(_SCRATCH) for path in folder.iterdir()):
         raise FileExistsError(f"{folder} already holds other work: choose another --output_dir, or add --overwrite.")
 
 
@@ -21,7 +23,7 @@ def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
     existed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
             yield Path(scratch)
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
                 os.replace(file, folder / file.name)

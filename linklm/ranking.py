@@ -72,7 +72,9 @@ class HeldOutLinks:
             return {}
         vectors = embed(self.candidates)
         if not vectors.isfinite().all():
-            raise FloatingPointError("The model's vectors are not finite. If it was in training, lower --learning_rate.")
+            raise FloatingPointError(
+                "The model's vectors are not finite. If it was in training, lower --learning_rate."
+            )
         return {
             name: rank_links(vectors, self.candidates, queries, self._known).reciprocal().mean().item()
             for name, queries in self.queries.items()

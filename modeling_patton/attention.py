@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 from .tiles import Tiles
 
+_LANES = 32
+
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """Dropout that on a CPU cuts each 64-bit random draw in four, since drawing is most of its cost there."""
@@ -34,12 +36,19 @@ def attend(qkv: Tensor, tiles: Tiles, heads: int, rate: float) -> Tensor:
 def plain_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:
     """Two products and a softmax. On a CPU, for short texts, the fused kernel takes up to ten times as long."""
     query, key, value = by_head.flatten(1, 2).contiguous().unbind()
-    # Keys come first, because softmax is slower over a short last axis. The bias is symmetric.
     scores = torch.baddbmm(query.new_empty(()), key, query.mT, beta=0, alpha=query.shape[-1] ** -0.5)
-    scores = scores.unflatten(0, (tiles.count, -1))
     if (bias := tiles.bias(scores.dtype)) is not None:
-        scores = scores + bias
-    return torch.bmm(dropout(scores.softmax(2), rate).flatten(0, 1).mT, value).unflatten(0, (tiles.count, -1))
+        scores = (scores.unflatten(0, (tiles.count, -1)) + bias).flatten(0, 1)
+    return torch.bmm(attention_weights(scores, rate), value).unflatten(0, (tiles.count, -1))
+
+
+def attention_weights(scores: Tensor, rate: float) -> Tensor:
+    """Softmax and dropout, from scores `[batch, keys, queries]` to weights `[batch, queries, keys]`."""
+    queries = scores.shape[2]
+    if queries % _LANES == 0 or queries > 2 * _LANES:
+        return dropout(scores.softmax(1), rate).mT
+    # What does not fill a vector register is computed number by number. With the keys outermost, nearly all does.
+    return dropout(scores.transpose(0, 1).contiguous().softmax(0), rate).transpose(0, 1).contiguous().mT
 
 
 def fused_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .attention import dropout
+from .attention import attention_weights
 from .configuration_patton import PattonConfig
 
 
@@ -29,7 +29,6 @@ class GraphAttention(nn.Module):
             neighbors: `[nodes, slots, width]`.
             absent: `[nodes, slots]`, true for empty slots.
         """
-        rate = self.rate * self.training
         if neighbors is None or absent is None:
             return self.value(own)
         nodes, width = own.shape
@@ -39,8 +38,8 @@ class GraphAttention(nn.Module):
         probes = torch.bmm(query, self.key.weight.view(self.heads, head_width, width))
         scores = torch.bmm(states, probes.permute(1, 2, 0))
         scores = scores.masked_fill(nn.functional.pad(absent, (1, 0))[:, :, None], -torch.inf)
-        weights = dropout(scores.softmax(1), rate)
-        mixed = torch.bmm(weights.mT, states).transpose(0, 1)
+        weights = attention_weights(scores, self.rate * self.training)
+        mixed = torch.bmm(weights, states).transpose(0, 1)
         values = torch.bmm(mixed, self.value.weight.view(self.heads, head_width, width).mT).transpose(0, 1)
-        bias = weights.sum(1)[:, :, None] * self.value.bias.view(self.heads, head_width)
+        bias = weights.sum(2, keepdim=True) * self.value.bias.view(self.heads, head_width)
         return (values + bias.to(values.dtype)).flatten(1)

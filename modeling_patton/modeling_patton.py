@@ -118,8 +118,8 @@ class PattonModel(PattonPreTrainedModel):
 
         vectors = (hidden if first_only else self._pool(hidden, packing)).to(self.dtype)
         output = BaseModelOutputWithPooling(
-            last_hidden_state=packing.pad(hidden) if output_tokens else None,  # type: ignore[arg-type]
-            pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,  # type: ignore[arg-type]
+            last_hidden_state=packing.pad(hidden) if output_tokens else None,
+            pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,
         )
         return output.to_tuple() if return_dict is False else output
 

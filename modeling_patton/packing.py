@@ -65,7 +65,9 @@ class Packing:
             slots = tiles.starts[self.text_of_token] + self._positions
             sources = slots.new_full((tiles.num_slots,), FILLER).index_put_((slots,), self.token_rows)
             if extended:
-                sources[tiles.starts + self.lengths] = len(hidden) + torch.arange(len(self.lengths), device=slots.device)
+                sources[tiles.starts + self.lengths] = len(hidden) + torch.arange(
+                    len(self.lengths), device=slots.device
+                )
             self._tiles[extended] = tiles, sources, self._fill(slots, FILLER)
         tiles, sources, slots = self._tiles[extended]
         return take_rows(hidden if extra is None else torch.cat([hidden, extra]), sources), tiles, slots

@@ -30,7 +30,7 @@ class Tiles:
         self.starts = torch.tensor(starts, device=device)
         self.visible: Tensor | None = None
         self._bias: Tensor | None = None
-        if total < self.num_slots:
+        if min(lengths) < self.width:
             # A new stretch begins at each text's start and end. Empty slots see each other, which keeps them finite.
             borders = torch.zeros(self.num_slots + 1, dtype=torch.int32, device=device)
             borders[self.starts] = borders[self.starts + torch.tensor(lengths, device=device)] = 1

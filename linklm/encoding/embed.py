@@ -80,7 +80,9 @@ def _documents(
     network = Network.load(network)
     if new_nodes is None:
         return network.nodes, network
-    extended = add_documents(network, new_nodes, new_edges, replace(network.columns, **{"encoding": "utf-8", **columns}))
+    extended = add_documents(
+        network, new_nodes, new_edges, replace(network.columns, **{"encoding": "utf-8", **columns})
+    )
     if new_edges is not None:
         print(describe_dropped(extended.dropped))
     return extended.nodes[len(network) :], None if new_edges is None else extended

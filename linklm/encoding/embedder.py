@@ -24,15 +24,23 @@ class Embedder:
         model: a checkpoint's folder or Hub id.
         max_length: tokens a text. By default, as in training.
         bf16: by default, where the hardware has it.
+        progress: whether to show a bar for work that takes a while.
     """
 
     def __init__(
-        self, model: str | Path, max_length: int | None = None, bf16: bool | None = None, use_cpu: bool = False
+        self,
+        model: str | Path,
+        max_length: int | None = None,
+        bf16: bool | None = None,
+        use_cpu: bool = False,
+        progress: bool = True,
     ) -> None:
         if stored_config(model).get("model_type") != PattonConfig.model_type:
-            raise ValueError(f"'{model}' is not a PATTON checkpoint: give --model the --output_dir of `linklm pretrain`.")
+            raise ValueError(
+                f"'{model}' is not a PATTON checkpoint: give --model the --output_dir of `linklm pretrain`."
+            )
         device = best_device(use_cpu)
-        patton = PattonModel.from_backbone(model).to(device)  # type: ignore[arg-type]
+        patton = PattonModel.from_backbone(model).to(device)
         self.config = patton.config
         self.tokenizer = load_tokenizer(model, self.config.vocab_size)
         limit = self.config.max_position_embeddings
@@ -40,13 +48,15 @@ class Embedder:
         if self.max_length > limit:
             raise ValueError(f"--max_length is {max_length}, and the model takes at most {limit} tokens.")
         dtype = torch.bfloat16 if (has_fast_bf16(device) if bf16 is None else bf16) else torch.float32
-        self._encoder = Encoder(patton, dtype, progress=True)
+        self._encoder = Encoder(patton, dtype, progress)
 
     def encode(self, texts: Sequence[str] | pa.ChunkedArray) -> NDArray[np.float32]:
         """Each text alone."""
         return self._encoder.embed(Tokens(text_array(texts), self.tokenizer, self.max_length)).numpy()
 
-    def encode_network(self, network: Network, nodes: NDArray | None = None, smoothing: bool = True) -> NDArray[np.float32]:
+    def encode_network(
+        self, network: Network, nodes: NDArray | None = None, smoothing: bool = True
+    ) -> NDArray[np.float32]:
         """The nodes in the rows `nodes`, or all, with neighbours from every link of the network's own relations."""
         tokens = Tokens(network.nodes["text"], self.tokenizer, self.max_length)
         weights = (smoothing and self.config.smoothing_weights) or ()

@@ -56,8 +56,9 @@ class Encoder:
         sources = np.empty(0, np.int64) if graph is None else graph.reach(nodes, count)
         states = scratch_tensor((len(sources), config.num_neighbor_states, config.hidden_size), self.dtype)
         vectors = scratch_tensor((len(nodes), config.hidden_size), torch.float32)
-        total = len(sources) + len(nodes)
-        with tqdm(total=total, desc="Encoding", unit="text", leave=False, delay=2, disable=not self.progress) as bar:
+        # None hides the bar unless there is a terminal.
+        total, hidden = len(sources) + len(nodes), None if self.progress else True
+        with tqdm(total=total, desc="Encoding", unit="text", leave=False, delay=2, disable=hidden) as bar:
             for rows, computed in node_states(self.model, self.dtype, tokens, sources):
                 states[rows] = computed
                 bar.update(len(rows))

@@ -53,7 +53,7 @@ def covering_length(texts: pa.ChunkedArray, tokenizer: PreTrainedTokenizerBase) 
 
 def load_tokenizer(name: str | Path, vocab_size: int) -> PreTrainedTokenizerBase:
     """Load the tokenizer saved at `name`, for a model with `vocab_size` embeddings."""
-    missing = OSError(f"'{name}' has no tokenizer: give --tokenizer_name, such as google-bert/bert-base-uncased.")
+    missing = OSError(f"'{name}' has no tokenizer: save one there, or give `linklm pretrain` a --tokenizer_name.")
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:

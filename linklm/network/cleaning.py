@@ -25,7 +25,9 @@ def clean_nodes(nodes: pa.Table, origin: str) -> pa.Table:
     if nodes["id"].null_count:
         text = nodes.filter(pc.is_null(nodes["id"]))["text"][0].as_py()
         raise ValueError(f"{origin}: the row with the text {text[:60]!r} has no id. Give it one, or remove it.")
-    nodes = nodes.set_column(nodes.column_names.index("split"), "split", name_splits(read_splits(nodes["split"], origin)))
+    nodes = nodes.set_column(
+        nodes.column_names.index("split"), "split", name_splits(read_splits(nodes["split"], origin))
+    )
     first = positions_in(nodes["id"], nodes["id"])
     repeats = np.flatnonzero(first != np.arange(len(nodes)))
     if not len(repeats):
@@ -86,10 +88,12 @@ def read_splits(column: pa.ChunkedArray, origin: str) -> NDArray[np.int8]:
     names = pc.drop_null(pc.unique(column))
     for name in names.to_pylist():
         if name.lower() not in _SPLIT_OF:
-            raise ValueError(f"{origin}: the column 'split' has the value {name!r}. Use {', '.join(SPLITS)} or a blank.")
+            raise ValueError(
+                f"{origin}: the column 'split' has the value {name!r}. Use {', '.join(SPLITS)} or a blank."
+            )
     codes = np.array([*(_SPLIT_OF[name.lower()] for name in names.to_pylist()), NO_SPLIT], np.int8)
     return codes[positions_in(column, names)]
 
 
-def name_splits(codes: NDArray[np.int8]) -> pa.Array:
+def name_splits(codes: NDArray) -> pa.Array:
     return pa.array(SPLITS).take(pa.array(codes, mask=codes == NO_SPLIT))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dataset_scripts.tables import Columns, MissingColumnError, origin_of, read_table
 
 from .cleaning import clean_edges, clean_nodes, positions_in
-from .edges import TRAIN, Edges
+from .edges import TRAIN
 from .network import Network
 
 
@@ -42,7 +42,7 @@ def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) ->
         raise ValueError(f"{origin}: no usable links. Each must join two different ids, new or of the network.")
     codes = np.array([network.relation_names.index(name) for name in names], np.int32)
     links = links._replace(relation=codes[links.relation], split=np.full_like(links.split, TRAIN))
-    return replace(network, edges=Edges(*map(np.concatenate, zip(network.edges, links, strict=True))), dropped=dropped)
+    return replace(network, edges=network.edges.extend(links), dropped=dropped)
 
 
 def _read(table: str, data: Any, columns: Columns) -> pa.Table:

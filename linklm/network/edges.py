@@ -19,4 +19,7 @@ class Edges(NamedTuple):
     split: NDArray[np.int8]
 
     def select(self, rows: NDArray) -> Self:
-        return self._make(field[rows] for field in self)
+        return type(self)(*(field[rows] for field in self))
+
+    def extend(self, more: Self) -> Self:
+        return type(self)(*(np.append(getattr(self, name), getattr(more, name)) for name in self._fields))

@@ -45,7 +45,9 @@ def prepare(
     # A cache that outlived this call could give old rows for a rewritten file or an upgraded library.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         node_table, edge_table = (builder.read(table, cache, **settings) for table, settings in options.items())
-        network = Network.build(node_table, edge_table, origins[0], origins[1], relations or builder.own_relations, seed)
+        network = Network.build(
+            node_table, edge_table, origins[0], origins[1], relations or builder.own_relations, seed
+        )
     network = replace(network, columns=layout, credit=builder.credit)
     if output_dir is not None:
         network.save(output_dir, overwrite)

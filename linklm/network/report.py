@@ -7,7 +7,8 @@ def describe(report: dict[str, Any]) -> str:
     """What `Network.report` gives, as a few lines."""
     links = ", ".join(f"{count:,} {split}" for split, count in report["links"].items())
     lines = [
-        f"Kept {report['nodes']:,} nodes: {report['isolated_nodes']:,} isolated, {report['new_nodes']:,} held out as new.",
+        f"Kept {report['nodes']:,} nodes: {report['isolated_nodes']:,} isolated, "
+        f"{report['new_nodes']:,} held out as new.",
         f"Kept {sum(report['links'].values()):,} links: {links}.",
     ]
     if len(report["links_by_relation"]) > 1:

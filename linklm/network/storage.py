@@ -82,7 +82,7 @@ def read(name: str | Path) -> dict[str, Any]:
     """The fields of the `Network` in a folder or on the Hub."""
     folder = Path(name)
     not_found = FileNotFoundError(f"{name} is not a prepared network. Give the --output_dir of `linklm prepare`.")
-    if not folder.exists():
+    if not folder.parent.exists():
         try:
             folder = Path(snapshot_download(str(name), repo_type="dataset", allow_patterns=[_MANIFEST, "*-*.parquet"]))
         except (HFValidationError, OSError) as error:
@@ -91,7 +91,9 @@ def read(name: str | Path) -> dict[str, Any]:
         raise not_found
     manifest = json.loads((folder / _MANIFEST).read_bytes())
     if (version := manifest.pop("format_version")) > FORMAT_VERSION:
-        raise ValueError(f"{name} has format version {version}, and this code reads up to {FORMAT_VERSION}: upgrade linklm.")
+        raise ValueError(
+            f"{name} has format version {version}, and this code reads up to {FORMAT_VERSION}: upgrade linklm."
+        )
     files = manifest.pop("files")
     try:
         nodes = pq.read_table(folder / files["nodes"])
@@ -128,7 +130,9 @@ def _write_table(folder: Path, name: str, parts: Iterable[pa.Table]) -> str:
     path = folder / name
     parts = iter(parts)
     first = next(parts)
-    with pq.ParquetWriter(path, first.schema, compression="zstd", use_dictionary=["label", "relation", "split"]) as writer:
+    with pq.ParquetWriter(
+        path, first.schema, compression="zstd", use_dictionary=["label", "relation", "split"]
+    ) as writer:
         writer.write_table(first)
         for part in parts:
             writer.write_table(part)

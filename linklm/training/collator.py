@@ -50,7 +50,7 @@ class LinkCollator:
         self.tokens = Tokens(texts, tokenizer, self.max_length)
         self.tokenizer = tokenizer
 
-    def __call__(self, links: Sequence[NDArray]) -> dict[str, Tensor]:
+    def __call__(self, links: Sequence[NDArray] | NDArray) -> dict[str, Tensor]:
         recipe = self.recipe
         batch_links = np.array(links, np.int64)
         rng = np.random.default_rng(np.append(batch_links, self.seed).astype(np.uint32))

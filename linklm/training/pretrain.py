@@ -56,12 +56,20 @@ def pretrain(
     if not RunFolder.has_run(output_dir):
         check_output_dir(output_dir, overwrite)
     if output_dir.resolve() in Path(model_name_or_path).resolve().parents and Path(model_name_or_path).exists():
-        raise ValueError(f"{model_name_or_path} lies inside {output_dir}, and would be lost: choose another --output_dir.")
-    is_demo = network is None and not settings and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
+        raise ValueError(
+            f"{model_name_or_path} lies inside {output_dir}, and would be lost: choose another --output_dir."
+        )
+    is_demo = (
+        network is None
+        and not settings
+        and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
+    )
     network = prepare(source="python-api") if network is None else Network.load(network)
     existed = output_dir.exists()
     try:
-        trainer = build_trainer(network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings)
+        trainer = build_trainer(
+            network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
+        )
         run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite)
         if run.finished:
             print(f"This run is already finished, in {output_dir}. To train it again, add --overwrite.")
@@ -98,7 +106,9 @@ def build_trainer(
     model = chosen.start_model(model_name_or_path)
     tokenizer = load_tokenizer(tokenizer_name or model_name_or_path, model.config.vocab_size)
     tokenizer.model_max_length = model.config.max_position_embeddings
-    collator = LinkCollator(network, tokenizer, chosen, seed, defer_neighbors=chosen.store_neighbors)
+    collator = LinkCollator(
+        network, tokenizer, chosen, seed, defer_neighbors=chosen.store_neighbors and chosen.use_graph_attention
+    )
     # Saved with the model, so that `truncation=True` cuts texts as training did.
     tokenizer.model_max_length = collator.max_length
     defaults = training_defaults(recipe, len(collator.links), model.config.hidden_size)

@@ -1,8 +1,8 @@
 """How far a run has come, in steps or in time, and its progress bar."""
 
 import math
-import time
 from dataclasses import asdict, dataclass
+from time import perf_counter
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -39,20 +39,25 @@ class Progress(TrainerCallback, ExportableState):
     def state(self) -> dict[str, Any]:
         return {"args": {}, "attributes": {}, "counts": asdict(self.counts)}
 
+    def restore(self, state: TrainerState) -> None:
+        saved: Any = state.stateful_callbacks
+        self.counts = Counts(**saved[type(self).__name__]["counts"])
+
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         layout = "Training: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         done = max(state.global_step / state.max_steps, self.time_share)
         self._bar = tqdm(total=1, initial=done, bar_format=layout, mininterval=1, miniters=0, disable=args.disable_tqdm)
         self._loss = ""
-        self._clock = time.perf_counter()
+        self._clock = perf_counter()
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        counts, now = self.counts, time.perf_counter()
+        counts, now = self.counts, perf_counter()
         counts.seconds += now - self._clock
         self._clock = now
         done = max(state.global_step / state.max_steps, self.time_share)
         if self.is_over(state):
             control.should_training_stop, done = True, 1
+            control.should_save |= args.save_strategy == "steps"
         speed = f"{counts.pairs / counts.seconds:,.0f} pairs/s"
         self._bar.set_postfix_str(f"step {state.global_step:,}, {speed}{self._loss}", refresh=False)
         self._bar.update(min(done, 1) - self._bar.n)
@@ -62,7 +67,7 @@ class Progress(TrainerCallback, ExportableState):
             self._loss = f", loss {logs['loss']:.3f}"
 
     def on_save(self, *_: Any, **__: Any) -> None:
-        self._clock = time.perf_counter()
+        self._clock = perf_counter()
 
     on_evaluate = on_save
 

@@ -25,7 +25,7 @@ class Recipe:
     batch_vocabulary: bool = _setting(True, "Predict a masked token among the batch's tokens, not the vocabulary.")
     use_graph_attention: bool = _setting(True, "Give each layer the neighbours' context.")
     num_neighbors: int = _setting(32, "The most neighbours that a node is given.")
-    neighbor_depth_share: float = _setting(0.5, "The share of the layers that a neighbour runs through.")
+    neighbor_depth_share: float = _setting(0.33, "The share of the layers that a neighbour runs through.")
     neighbor_dropout: float = _setting(0.1, "The chance that a node trains without its neighbours.")
     store_neighbors: bool = _setting(True, "Read neighbours' states from a store, in place of encoding them live.")
     refresh_ratio: float = _setting(1.0, "The most states to add to the store a step, for each node in the batch.")
@@ -37,7 +37,10 @@ class Recipe:
     identity_values: bool = _setting(True, "Start the graph attention's value projection at the identity.")
     graph_lr_factor: float = _setting(10.0, "The graph attention's learning rate, as a multiple of the others'.")
     train_word_embeddings: bool = _setting(False, "Update the word embeddings, and give the word head its own copy.")
-    smoothing_weights: list[float] | None = _setting((1.0, 1.0), "For `embed`: the weight of the neighbours' mean, by hop.")
+    smoothing_weights: list[float] = field(
+        default_factory=lambda: [1.0, 1.0],
+        metadata={"help": "For `embed`: the weight of the neighbours' mean, by hop."},
+    )
 
     def __post_init__(self) -> None:
         for name in ("mask_probability", "neighbor_depth_share", "neighbor_dropout", "dropout"):
@@ -90,7 +93,7 @@ RECIPES = {
         identity_values=False,
         graph_lr_factor=1.0,
         train_word_embeddings=True,
-        smoothing_weights=None,
+        smoothing_weights=[],
     ),
 }
 

@@ -26,6 +26,9 @@ from .store import NeighborStore
 
 _STORE_FILE = "neighbor_store.safetensors"
 UNLIMITED_STEPS = 10**9
+# Past this, a step recomputes its activations in the backward pass, which takes a third longer.
+_MAX_ACTIVATION_BYTES = 6 * 2**30
+_ACTIVATIONS_A_LAYER = 21  # in widths, for each token
 
 
 class PattonTrainer(Trainer):
@@ -46,7 +49,13 @@ class PattonTrainer(Trainer):
         keep_freed_memory()
         self.progress = Progress(max_minutes)
         super().__init__(
-            model, args, collator, train_dataset=collator.links, eval_dataset=validation, processing_class=collator.tokenizer, callbacks=[self.progress]
+            model,
+            args,
+            collator,
+            train_dataset=collator.links,
+            eval_dataset=validation,
+            processing_class=collator.tokenizer,
+            callbacks=[self.progress],
         )
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
@@ -57,9 +66,10 @@ class PattonTrainer(Trainer):
         self.expected_steps = 0
 
     def estimate(self) -> tuple[int, float]:
-        """The steps and seconds that a whole run should take, from timing a trial batch that changes nothing."""
+        """The steps and seconds that a whole run should take, from timing a trial batch that changes no weight."""
         size, links = self.args.train_batch_size, self.collator.links
         batch = self.collator(links[np.random.default_rng(0).choice(len(links), min(size, len(links)), replace=False)])
+        self._limit_memory(batch)
         store, counts = self.store, self.progress.counts
         for _ in range(2):
             self.store, self.progress.counts = self._empty_store(), Counts()
@@ -90,7 +100,7 @@ class PattonTrainer(Trainer):
         self._before_saving = before_saving
         if checkpoint is not None:
             self.state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
-            self.progress.counts = Counts(**self.state.stateful_callbacks[Progress.__name__]["counts"])
+            self.progress.restore(self.state)
             if self.store is not None:
                 self.store.load(checkpoint / _STORE_FILE)
         # A run that was stopped after its last checkpoint has no step left, but `train` would take one more.
@@ -100,7 +110,7 @@ class PattonTrainer(Trainer):
                 self._load_best_model()
         else:
             with contextlib.closing(self.progress):
-                self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+                self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         self.check_finite(*self.pretraining.parameters())
         return self.progress.counts.loss / self.state.global_step
 
@@ -140,7 +150,9 @@ class PattonTrainer(Trainer):
             for group in list(optimizer.param_groups):
                 moved = [weight for weight in group["params"] if weight in fast]
                 group["params"] = [weight for weight in group["params"] if weight not in fast]
-                optimizer.add_param_group({**group, "params": moved, "lr": group["lr"] * self.collator.recipe.graph_lr_factor})
+                optimizer.add_param_group(
+                    {**group, "params": moved, "lr": group["lr"] * self.collator.recipe.graph_lr_factor}
+                )
         return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LRScheduler:
@@ -149,8 +161,10 @@ class PattonTrainer(Trainer):
             num_training_steps = self.expected_steps or self.estimate()[0]
         scheduler = super().create_scheduler(num_training_steps, optimizer)
 
-        def fitted(schedule: Callable[[float], float]) -> Callable[[int], float]:
-            return lambda step: schedule(max(0 if by_time_alone else step, self.progress.time_share * num_training_steps))
+        def fitted(schedule: Callable[..., float]) -> Callable[[int], float]:
+            return lambda step: schedule(
+                max(0 if by_time_alone else step, self.progress.time_share * num_training_steps)
+            )
 
         if isinstance(scheduler, LambdaLR) and self.progress.max_seconds:
             scheduler.lr_lambdas = [fitted(schedule) for schedule in scheduler.lr_lambdas]
@@ -166,6 +180,16 @@ class PattonTrainer(Trainer):
             self.store.save(folder / _STORE_FILE)
         super()._save_checkpoint(model, trial)
 
+    def _limit_memory(self, batch: dict[str, Tensor]) -> None:
+        config = self.pretraining.config
+        token_layers = batch["attention_mask"].sum() * config.num_hidden_layers
+        if "neighbor_attention_mask" in batch:
+            token_layers += batch["neighbor_attention_mask"].sum() * config.num_neighbor_states
+        if token_layers * config.hidden_size * _ACTIVATIONS_A_LAYER * self.dtype.itemsize > _MAX_ACTIVATION_BYTES:
+            # transformers renamed this method within the range of versions that is supported.
+            enable = getattr(self.pretraining, "activation_checkpointing_enable", None)
+            (enable or self.pretraining.gradient_checkpointing_enable)()
+
     def _empty_store(self) -> NeighborStore | None:
         if not self.collator.defer_neighbors:
             return None
@@ -178,7 +202,7 @@ class PattonTrainer(Trainer):
         counts.texts += texts + len(inputs.get("neighbor_input_ids", ()))
         if recipe.mnp_weight:
             counts.pairs += len(np.unique(unordered_keys(*inputs["pairs"].cpu().numpy().T)))
-        if self.store is not None and "neighbor_nodes" in inputs:
+        if self.store is not None:
             nodes, index = inputs.pop("neighbor_nodes").cpu().numpy(), inputs["neighbor_index"].cpu().numpy()
             inputs["neighbor_states"], inputs["neighbor_index"], computed = self.store.read(
                 nodes, index, self.state.global_step, math.ceil(recipe.refresh_ratio * texts)

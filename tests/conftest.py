@@ -1,0 +1,83 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+
+import linklm
+
+WORDS = [f"w{number}" for number in range(120)]
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    return BertTokenizer(vocab={word: place for place, word in enumerate(vocabulary)})
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory, tokenizer):
+    folder = tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    config = BertConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        intermediate_size=64,
+        max_position_embeddings=64,
+        initializer_range=0.1,
+    )
+    model = BertForMaskedLM(config)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if name.endswith("bias"):
+                weight.normal_(std=0.05)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tables():
+    """20 groups of 12 nodes. A group has six words of its own, and its links stay within it."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(240) // 12
+    own_words = [rng.choice(WORDS[6 * group : 6 * group + 6], rng.integers(1, 4)) for group in groups]
+    texts = [" ".join(rng.permutation([*own, *rng.choice(WORDS, rng.integers(0, 5))])) for own in own_words]
+    texts[5] = ""
+    nodes = pd.DataFrame({"id": [*(f"n{row}" for row in range(240)), "alone"], "text": [*texts, "w1 w2"]})
+    pairs = np.argwhere(np.triu((groups[:, None] == groups) & (rng.random((240, 240)) < 0.6), 1))
+    return nodes, pd.DataFrame({"source": nodes.id.values[pairs[:, 0]], "target": nodes.id.values[pairs[:, 1]]})
+
+
+@pytest.fixture(scope="session")
+def network(tables):
+    return linklm.Network.from_tables(*tables)
+
+
+@pytest.fixture(scope="session")
+def network_dir(tmp_path_factory, network):
+    folder = tmp_path_factory.mktemp("network")
+    network.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def train(network, backbone):
+    def run(output_dir, **settings):
+        defaults = {"network": network, "model_name_or_path": backbone, "disable_tqdm": True, "bf16": False}
+        return linklm.pretrain(output_dir=output_dir, **{**defaults, "use_cpu": True, **settings})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, train):
+    folder = tmp_path_factory.mktemp("checkpoint")
+    train(folder, max_steps=60, learning_rate=2e-3)
+    return folder

@@ -1,0 +1,130 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.nn import functional as F
+from transformers import AutoModel
+
+import linklm
+from linklm import Network
+from linklm.encoding import encoder, hardware
+from linklm.encoding.tokens import Tokens
+from modeling_patton import PattonModel
+
+
+def embed(*args, **kwargs):
+    return linklm.embed(*args, **{"bf16": False, **kwargs}).with_format("torch")[:]["embedding"]
+
+
+def adjacency(network):
+    matrix = torch.zeros(len(network), len(network))
+    matrix[tuple(network.links().T)] = 1
+    return matrix + matrix.T
+
+
+def test_a_network_equals_one_plain_call_a_node(checkpoint, network, tokenizer):
+    model, texts = AutoModel.from_pretrained(checkpoint), network.nodes["text"].to_pylist()
+    vectors = embed(checkpoint, network, smoothing=False)
+    for node in [*range(0, 240, 17), 5, 240]:
+        inputs = dict(tokenizer([texts[node]], return_tensors="pt"))
+        if neighbors := [texts[other] for other in adjacency(network)[node].nonzero()]:
+            encoded = tokenizer(neighbors, padding=True, return_tensors="pt")
+            inputs |= {f"neighbor_{name}": encoded[name][None] for name in ("input_ids", "attention_mask")}
+        torch.testing.assert_close(vectors[node], model(**inputs).pooler_output[0])
+
+
+def test_smoothing_adds_the_neighbours_mean_at_each_hop(checkpoint, network):
+    expected, mean = embed(checkpoint, network, smoothing=False), F.normalize(adjacency(network), p=1)
+    for weight in json.loads((checkpoint / "config.json").read_text())["smoothing_weights"]:
+        expected = F.normalize(expected + weight * mean @ expected)
+    torch.testing.assert_close(embed(checkpoint, network), expected)
+
+
+def test_vectors_depend_on_neither_the_batches_nor_where_they_are_kept(checkpoint, network, monkeypatch):
+    expected = embed(checkpoint, network)
+    monkeypatch.setattr(encoder, "_CPU_BATCH_TOKENS", 50)
+    monkeypatch.setattr(encoder, "_SMOOTHING_CHUNK", 7)
+    monkeypatch.setattr(hardware, "_MAX_BYTES_IN_MEMORY", 0)
+    torch.testing.assert_close(embed(checkpoint, network), expected)
+
+
+def test_bf16_stays_close_to_fp32(checkpoint, network):
+    assert F.cosine_similarity(embed(checkpoint, network, bf16=True), embed(checkpoint, network)).min() > 0.999
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_frozen_copy_agrees_with_its_model_and_leaves_it_alone(backbone, network, tokenizer, monkeypatch, packed):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: packed)
+    model, tokens = PattonModel.from_backbone(backbone).train(), Tokens(network.nodes["text"], tokenizer, 32)
+    encoder.Encoder(model, torch.bfloat16)
+    vectors = encoder.Encoder(model, torch.float32).embed(tokens)
+    assert model.training
+    assert all(weight.requires_grad and weight.dtype == torch.float32 for weight in model.parameters())
+    torch.testing.assert_close(vectors, model.eval()(*tokens.padded(np.arange(len(tokens)))).pooler_output)
+
+
+def test_each_neighbours_states_are_computed_once(checkpoint, network, monkeypatch):
+    sizes, node_states = [], PattonModel.node_states
+    monkeypatch.setattr(
+        PattonModel, "node_states", lambda self, *batch: sizes.append(len(batch[0])) or node_states(self, *batch)
+    )
+    embed(checkpoint, network)
+    assert sum(sizes) == (network.graph().degrees > 0).sum()
+
+
+def test_a_new_document_gets_the_vector_that_it_would_have_in_the_network(checkpoint, network, tables, capsys):
+    nodes, edges = tables
+    new_nodes = pd.DataFrame({"id": ["x", "y"], "text": ["w3 w4", "w50"]})
+    new_edges = pd.DataFrame({"source": ["x", "n30", "x"], "target": ["n1", "x", "nobody"]})
+    whole = Network.from_tables(pd.concat([nodes, new_nodes]), pd.concat([edges, new_edges]))
+    linked = embed(checkpoint, network, new_nodes=new_nodes, new_edges=new_edges)
+    torch.testing.assert_close(linked, embed(checkpoint, whole)[-2:])
+    assert "1 links to unknown ids" in capsys.readouterr().out
+    bare = embed(checkpoint, texts=["w3 w4", "w50"])
+    torch.testing.assert_close(embed(checkpoint, new_nodes=new_nodes), bare)
+    torch.testing.assert_close(embed(checkpoint, network, new_nodes=new_nodes), bare)
+    assert [torch.allclose(*pair, atol=1e-5) for pair in zip(linked, bare, strict=True)] == [False, True]
+
+
+@pytest.mark.parametrize("column", ["title", "text"])
+def test_new_documents_have_the_networks_columns_or_the_usual_ones(checkpoint, tables, column):
+    network = Network.from_tables(tables[0].rename(columns={"text": "title"}), tables[1], text_columns="title")
+    found = embed(checkpoint, network, new_nodes=pd.DataFrame({"id": ["x"], column: ["w3"]}))
+    torch.testing.assert_close(found, embed(checkpoint, texts="w3"))
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv", "jsonl"])
+def test_each_output_format_keeps_ids_and_vectors(checkpoint, tmp_path, ending):
+    path, ids = tmp_path / f"it's.{ending}", ["007", 'a,"b']
+    expected = embed(checkpoint, new_nodes=pd.DataFrame({"id": ids, "text": ["w1", "w2 " * 500]}), output=path)
+    frame = {
+        "parquet": pd.read_parquet,
+        "csv": lambda path: pd.read_csv(path, converters={"id": str, "embedding": json.loads}),
+        "jsonl": lambda path: pd.DataFrame(map(json.loads, path.read_text().splitlines())),
+    }[ending](path)
+    assert frame["id"].tolist() == ids
+    np.testing.assert_array_equal(np.stack(frame["embedding"]).astype(np.float32), expected)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_spreadsheet_takes_no_id_in_a_csv_for_a_formula(checkpoint, tmp_path):
+    ids = ["=1+1", "@a", "-2+3", "-7", "a=b"]
+    embed(checkpoint, new_nodes=pd.DataFrame({"id": ids, "text": "w1"}), output=tmp_path / "vectors.csv")
+    assert pd.read_csv(tmp_path / "vectors.csv")["id"].tolist() == ["'=1+1", "'@a", "'-2+3", "-7", "a=b"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"new_nodes": pd.DataFrame({"id": ["n1"], "text": ["w1"]})}, "'n1' is already in the network"),
+        ({"new_edges": "edges.csv"}, "give --new_nodes"),
+        ({"output": "vectors.npy"}, r"ends in \.parquet"),
+        ({"texts": ["w1"]}, "--text alone"),
+        ({"max_length": 65}, "at most 64"),
+    ],
+)
+def test_bad_requests_are_refused(checkpoint, network, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        linklm.embed(checkpoint, network, **arguments)

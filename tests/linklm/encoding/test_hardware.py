@@ -1,0 +1,13 @@
+import pytest
+import torch
+
+from linklm.training.arguments import training_arguments
+
+
+@pytest.mark.parametrize(
+    ("instructions", "settings", "bf16"), [(True, {}, True), (False, {}, False), (True, {"bf16": False}, False)]
+)
+def test_precision_follows_the_hardware_unless_it_is_given(tmp_path, monkeypatch, instructions, settings, bf16):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    assert training_arguments(tmp_path, {}, {"use_cpu": True, **settings}, None).bf16 is bf16

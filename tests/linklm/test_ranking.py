@@ -1,0 +1,20 @@
+import numpy as np
+import torch
+
+from linklm.network.graph import Graph
+from linklm.ranking import HeldOutLinks, rank_links
+
+
+def test_known_links_and_the_source_are_left_out_and_ties_count_half():
+    vectors = torch.tensor([[9.0], [5], [4], [3], [3], [-1]])
+    known = Graph(np.array([[2, 0]]), 12)
+    ranks = rank_links(vectors, np.arange(0, 12, 2), np.array([[0, 4], [0, 6], [0, 10], [10, 0]]), known)
+    assert ranks.tolist() == [1, 2.5, 4, 5]
+
+
+def test_validation_is_capped_seeded_and_blind_to_test_links(network):
+    first, second = (HeldOutLinks(network, max_links=5, max_candidates=40) for _ in range(2))
+    assert (len(first), len(first.candidates)) == (15, 40)
+    assert (first.candidates == second.candidates).all()
+    assert network.graph("validation").linked(*np.concatenate(list(first.queries.values())).T).all()
+    assert not first._known.linked(*network.links("test").T).any()

@@ -1,0 +1,110 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForPreTraining, AutoTokenizer, BertForMaskedLM, RobertaConfig
+
+from modeling_patton import PattonConfig, PattonForPretraining, PattonModel
+
+TEXTS = ["w1 w2 w3 w4 w5", "", "w7"]
+
+
+def save_as(layout, backbone, folder):
+    """Save the backbone again: bare as MiniLM is, or pickled with old names as SciBERT is."""
+    stock = BertForMaskedLM.from_pretrained(backbone)
+    if layout == "minilm":
+        stock.bert.save_pretrained(folder)
+    elif layout == "scibert":
+        renamed = {
+            key.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta"): value
+            for key, value in stock.state_dict().items()
+        }
+        torch.save(renamed, folder / "pytorch_model.bin")
+        shutil.copy(backbone / "config.json", folder)
+    else:
+        stock.save_pretrained(folder)
+    return stock
+
+
+@pytest.mark.parametrize("layout", ["bert", "scibert", "minilm"])
+def test_without_graph_attention_it_is_its_backbone(layout, backbone, tokenizer, tmp_path):
+    stock = save_as(layout, backbone, tmp_path)
+    model = PattonForPretraining.from_backbone(tmp_path, use_graph_attention=False)
+    inputs = tokenizer(TEXTS, ["w9"] * 3, padding=True, return_tensors="pt")
+    real = inputs["attention_mask"].bool()
+    hidden = model.patton(**inputs).last_hidden_state[real]
+    torch.testing.assert_close(hidden, stock.bert(**inputs).last_hidden_state[real])
+    if layout != "minilm":
+        torch.testing.assert_close(model.word_head(hidden), stock(**inputs).logits[real])
+
+
+def test_weights_that_the_backbone_lacks_are_initialised(backbone, tmp_path):
+    save_as("minilm", backbone, tmp_path)
+    model = PattonForPretraining.from_backbone(tmp_path, identity_values=True)
+    graph, head = model.patton.graph_attention, model.word_head
+    assert torch.equal(graph.value.weight, torch.eye(32))
+    assert torch.equal(head.decoder.weight, model.get_input_embeddings().weight)
+    assert (head.norm.weight == 1).all()
+    assert not graph.value.bias.any()
+    assert not head.decoder.bias.any()
+    for weight in (graph.query.weight, graph.key.weight, head.transform.dense.weight):
+        assert weight.std().item() == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_saved_model_loads_whole(backbone, tmp_path, tied):
+    model = PattonForPretraining.from_backbone(backbone, tie_word_embeddings=tied, pooling="mean")
+    model.save_pretrained(tmp_path)
+    for loaded in (AutoModelForPreTraining.from_pretrained(tmp_path), PattonForPretraining.from_backbone(tmp_path)):
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+        assert (loaded.word_head.decoder.weight is loaded.get_input_embeddings().weight) == tied
+    encoder, report = AutoModel.from_pretrained(tmp_path, output_loading_info=True)
+    assert type(encoder) is PattonModel
+    assert encoder.config.pooling == "mean"
+    assert not any(report.values())
+    torch.testing.assert_close(encoder.state_dict(), model.patton.state_dict(), atol=0, rtol=0)
+
+
+def test_the_cards_snippet_runs_where_this_project_cannot_be_imported(checkpoint, tmp_path):
+    snippet = (checkpoint / "README.md").read_text().split("```python")[1].split("```")[0]
+    script = f"""
+import os, sys
+os.environ["HF_MODULES_CACHE"] = {str(tmp_path)!r}
+sys.modules.update(dict.fromkeys(["modeling_patton", "linklm", "dataset_scripts"]))
+path = {str(checkpoint)!r}
+{snippet}
+print(vectors.tolist())
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    inputs = AutoTokenizer.from_pretrained(checkpoint)(["A text."], return_tensors="pt")
+    expected = AutoModel.from_pretrained(checkpoint)(**inputs).pooler_output
+    torch.testing.assert_close(torch.tensor(json.loads(result.stdout)), expected)
+
+
+def test_an_unsupported_backbone_is_named(tmp_path):
+    RobertaConfig().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"is a roberta model.*use a BERT-family encoder"):
+        PattonModel.from_backbone(tmp_path)
+
+
+def test_a_backbone_with_missing_weights_is_refused(backbone):
+    with pytest.raises(ValueError, match=r"lacks the weight layers\.4"):
+        PattonModel.from_backbone(backbone, num_hidden_layers=5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pooling": "max"}, "cls or mean"),
+        ({"neighbor_depth": 12}, "1 to 11"),
+        ({"mnp_weight": 0, "nmlm_weight": 0}, "at least one positive"),
+        ({"format_version": 2}, "upgrade linklm"),
+    ],
+)
+def test_a_config_checks_itself(settings, message):
+    with pytest.raises(ValueError, match=message):
+        PattonConfig(**settings)
