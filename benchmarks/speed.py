@@ -20,6 +20,7 @@ RATIOS = [
     ("default recipe", "padded training"),
     ("default recipe", "peer training"),
     ("paper recipe", "padded training"),
+    ("paper recipe, batch 32", "padded training"),
     ("network embedding", "padded embedding"),
     ("paper network embedding", "padded embedding"),
     ("text embedding", "peer encode"),
@@ -62,7 +63,8 @@ def training(backbone: str, network: Network, folder: Path, seconds: float) -> C
         return pairs / taken
 
     return {
-        "paper recipe": lambda: ours("paper", per_device_train_batch_size=PADDED_BATCH),
+        "paper recipe": lambda: ours("paper"),
+        "paper recipe, batch 32": lambda: ours("paper", per_device_train_batch_size=PADDED_BATCH),
         "padded training": lambda: repeated(lambda: padded.train(1), seconds),
         "default recipe": lambda: ours("default"),
         "peer training": peer_rate,

@@ -1,5 +1,6 @@
-"""Self-attention within each text."""
+"""Multi-head attention: within each text, and from one query to a set of states."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,12 +11,13 @@ _LANES = 32
 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
-    """Dropout that on a CPU cuts each 64-bit random draw in four, since drawing is most of its cost there."""
-    if rate == 0 or values.device.type != "cpu":
+    """Dropout. On a CPU most of its cost is drawing, so each draw of a faster generator serves four values."""
+    if rate in (0, 1) or values.device.type != "cpu":
         return F.dropout(values, rate)
-    draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
-    kept = draws.view(torch.int16)[: values.numel()].view(values.shape) >= round(rate * 2**16) - 2**15
-    return (values * kept.view(torch.uint8).to(values.dtype)).mul_(1 / (1 - rate))
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = torch.from_numpy(generator.random_raw(values.numel() // 4 + 1).view(np.int16))
+    kept = draws[: values.numel()].view(values.shape) >= round(rate * 2**16) - 2**15
+    return values * kept.view(torch.uint8).to(values.dtype).div_(1 - rate)
 
 
 def attend(qkv: Tensor, tiles: Tiles, heads: int, rate: float) -> Tensor:
@@ -54,3 +56,37 @@ def attention_weights(scores: Tensor, rate: float) -> Tensor:
 def fused_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:
     query, key, value = by_head.unbind()
     return F.scaled_dot_product_attention(query, key, value, attn_mask=tiles.visible, dropout_p=rate)
+
+
+def attend_from_one(
+    query: Tensor,
+    states: Tensor,
+    absent: Tensor,
+    key_weight: Tensor,
+    value_weight: Tensor,
+    value_bias: Tensor,
+    heads: int,
+    rate: float,
+) -> Tensor:
+    """Attend from one query a row, without projecting the states.
+
+    The key projection is applied to the query instead, and the value projection after mixing. A key bias would add
+    the same number to all of a query's scores, which softmax ignores.
+
+    Args:
+        query: `[rows, width]`, already projected.
+        states: `[rows, slots, width]`.
+        absent: `[rows, slots]`, true for slots to leave out.
+
+    Returns:
+        `[rows, width]`.
+    """
+    by_head = query.unflatten(1, (heads, -1)).transpose(0, 1)
+    probes = torch.bmm(by_head * by_head.shape[-1] ** -0.5, key_weight.unflatten(0, (heads, -1)))
+    scores = torch.bmm(states, probes.permute(1, 2, 0)).masked_fill(absent[:, :, None], -torch.inf)
+    weights = attention_weights(scores, rate)
+    mixed = torch.bmm(weights, states).transpose(0, 1)
+    values = torch.bmm(mixed, value_weight.unflatten(0, (heads, -1)).mT).transpose(0, 1)
+    # After dropout the weights no longer sum to one.
+    bias = weights.sum(2, keepdim=True) * value_bias.view(heads, -1)
+    return (values + bias.to(values.dtype)).flatten(1)

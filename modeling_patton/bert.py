@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .attention import attend, dropout
+from .attention import attend, attend_from_one, dropout
 from .configuration_patton import PattonConfig
 from .packing import Packing
 from .rows import take_rows
@@ -54,13 +54,22 @@ class Layer(GradientCheckpointingLayer):
             context: `[texts, width]`, one more key and value for each text.
             first_only: finish only each text's first token, and return `[texts, width]`.
         """
-        inputs, tiles, slots = packing.tile(hidden, context)
+        attention_rate = self.attention_rate * self.training
         if first_only:
-            hidden, slots = packing.first(hidden), tiles.starts
-        mixed = take_rows(attend(self.qkv(inputs), tiles, self.heads, self.attention_rate * self.training), slots)
+            states, absent = packing.spread(hidden), ~packing.mask
+            if context is not None:
+                states, absent = torch.cat([states, context[:, None]], dim=1), F.pad(absent, (0, 1))
+            hidden = packing.first(hidden)
+            (query, key, value), (query_bias, _, value_bias) = self.qkv.weight.chunk(3), self.qkv.bias.chunk(3)
+            mixed = attend_from_one(
+                F.linear(hidden, query, query_bias), states, absent, key, value, value_bias, self.heads, attention_rate
+            )
+        else:
+            inputs, tiles, slots = packing.tile(hidden, context)
+            mixed = take_rows(attend(self.qkv(inputs), tiles, self.heads, attention_rate), slots)
         rate = self.rate * self.training
-        hidden = self.attention_norm(dropout(self.attention_output(mixed), rate) + hidden)
-        return self.output_norm(dropout(self.contract(self.expand(hidden)), rate) + hidden)
+        hidden = self.attention_norm(dropout(self.attention_output(mixed), rate).add_(hidden))
+        return self.output_norm(dropout(self.contract(self.expand(hidden)), rate).add_(hidden))
 
 
 class WordHead(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .attention import attention_weights
+from .attention import attend_from_one
 from .configuration_patton import PattonConfig
 
 
@@ -14,15 +14,11 @@ class GraphAttention(nn.Module):
         self.heads = config.num_attention_heads
         self.rate = config.attention_probs_dropout_prob
         self.query = nn.Linear(width, width)
-        # A key bias would add the same number to all of a query's scores, which softmax ignores.
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width)
 
     def forward(self, own: Tensor, neighbors: Tensor | None, absent: Tensor | None) -> Tensor:
         """Compute z, `[nodes, width]`.
-
-        The key projection is applied to the one query, and the value projection after mixing. That equals
-        projecting every neighbour, and costs the same for any number of them.
 
         Args:
             own: `[nodes, width]`.
@@ -31,15 +27,13 @@ class GraphAttention(nn.Module):
         """
         if neighbors is None or absent is None:
             return self.value(own)
-        nodes, width = own.shape
-        head_width = width // self.heads
-        states = torch.cat([own[:, None], neighbors], dim=1)
-        query = self.query(own).view(nodes, self.heads, head_width).transpose(0, 1) * head_width**-0.5
-        probes = torch.bmm(query, self.key.weight.view(self.heads, head_width, width))
-        scores = torch.bmm(states, probes.permute(1, 2, 0))
-        scores = scores.masked_fill(nn.functional.pad(absent, (1, 0))[:, :, None], -torch.inf)
-        weights = attention_weights(scores, self.rate * self.training)
-        mixed = torch.bmm(weights, states).transpose(0, 1)
-        values = torch.bmm(mixed, self.value.weight.view(self.heads, head_width, width).mT).transpose(0, 1)
-        bias = weights.sum(2, keepdim=True) * self.value.bias.view(self.heads, head_width)
-        return (values + bias.to(values.dtype)).flatten(1)
+        return attend_from_one(
+            self.query(own),
+            torch.cat([own[:, None], neighbors], dim=1),
+            nn.functional.pad(absent, (1, 0)),
+            self.key.weight,
+            self.value.weight,
+            self.value.bias,
+            self.heads,
+            self.rate * self.training,
+        )

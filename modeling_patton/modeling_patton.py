@@ -16,6 +16,9 @@ from .configuration_patton import PattonConfig
 from .graph_attention import GraphAttention
 from .packing import Packing
 
+# A CPU encodes neighbours in parts of about this size, as it reuses the memory of small tensors and not of huge ones.
+_CPU_NEIGHBOR_TOKENS = 8192
+
 
 class PattonPreTrainedModel(PreTrainedModel):
     config_class = PattonConfig
@@ -118,7 +121,7 @@ class PattonModel(PattonPreTrainedModel):
 
         vectors = (hidden if first_only else self._pool(hidden, packing)).to(self.dtype)
         output = BaseModelOutputWithPooling(
-            last_hidden_state=packing.pad(hidden) if output_tokens else None,
+            last_hidden_state=packing.spread(hidden) * packing.mask[..., None] if output_tokens else None,
             pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,
         )
         return output.to_tuple() if return_dict is False else output
@@ -142,7 +145,12 @@ class PattonModel(PattonPreTrainedModel):
             present = mask.any(-1)
             ids, mask = ids[present], mask[present]
             index = torch.where(present, present.flatten().cumsum(0).view_as(present) - 1, -1)
-        return (self.node_states(ids, mask), index) if len(ids) else (None, None)
+        if not len(ids):
+            return None, None
+        parts = int(mask.sum()) // _CPU_NEIGHBOR_TOKENS + 1 if ids.device.type == "cpu" else 1
+        return torch.cat(
+            [self.node_states(*part) for part in zip(ids.chunk(parts), mask.chunk(parts), strict=True)]
+        ), index
 
     def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, packing: Packing) -> Tensor:
         if packing.longest > self.config.max_position_embeddings:

@@ -21,7 +21,7 @@ class Packing:
     """
 
     def __init__(self, attention_mask: Tensor) -> None:
-        mask = attention_mask.bool()
+        self.mask = mask = attention_mask.bool()
         self.lengths = mask.sum(1)
         self._lengths: list[int] = self.lengths.tolist()
         if min(self._lengths) == 0:
@@ -33,17 +33,17 @@ class Packing:
         self.num_filler = -self.num_tokens % 2 ** max(self.num_tokens.bit_length() - 6, 0)
         self._positions = self.token_rows - self.starts[self.text_of_token]
         self.positions = self._fill(self._positions, 0)
-        self._padded_shape = mask.shape
         self._tiles: dict[bool, tuple[Tiles, Tensor, Tensor]] = {}
 
     def pack(self, padded: Tensor) -> Tensor:
         """`[texts, length]` to `[rows]`."""
         return self._fill(padded[self.text_of_token, self._columns], 0)
 
-    def pad(self, hidden: Tensor) -> Tensor:
-        """`[rows, width]` to `[texts, length, width]`, with zeros for padding."""
-        padded = hidden.new_zeros(*self._padded_shape, hidden.shape[1])
-        return padded.index_put((self.text_of_token, self._columns), hidden[: self.num_tokens])
+    def spread(self, hidden: Tensor) -> Tensor:
+        """`[rows, width]` to `[texts, length, width]`, with arbitrary rows for padding."""
+        rows = self.token_rows.new_full(self.mask.shape, FILLER)
+        rows[self.text_of_token, self._columns] = self.token_rows
+        return take_rows(hidden, rows.flatten()).unflatten(0, self.mask.shape)
 
     def first(self, hidden: Tensor) -> Tensor:
         """Each text's first token, `[texts, width]`."""

@@ -62,7 +62,7 @@ class Encoder:
             for rows, computed in node_states(self.model, self.dtype, tokens, sources):
                 states[rows] = computed
                 bar.update(len(rows))
-            for rows, ids, mask in _batches(tokens, nodes, device):
+            for rows, ids, mask in _batches(tokens, nodes, device, None if graph is None else graph.degrees[nodes]):
                 neighbors = {}
                 if graph is not None:
                     distinct, index = index_distinct(graph.neighbors(nodes[rows], count))
@@ -102,10 +102,12 @@ def smooth(vectors: Tensor, sources: NDArray, graph: Graph, nodes: NDArray, weig
     return smoothed
 
 
-def _batches(tokens: Tokens, nodes: NDArray, device: torch.device) -> Iterator[tuple[NDArray, Tensor, Tensor]]:
-    """Places in `nodes`, with their ids and mask, in batches of like length and about equal numbers of tokens."""
+def _batches(
+    tokens: Tokens, nodes: NDArray, device: torch.device, degrees: NDArray | None = None
+) -> Iterator[tuple[NDArray, Tensor, Tensor]]:
+    """Places in `nodes`, with their ids and mask, in batches of like length and degree, and about equal size."""
     lengths = tokens.lengths[nodes]
-    order = lengths.argsort(kind="stable")
+    order = np.lexsort([lengths] if degrees is None else [degrees, lengths])
     batch_of = lengths[order].cumsum() // (_CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS)
     for rows in np.split(order, np.flatnonzero(np.diff(batch_of)) + 1) if len(nodes) else []:
         ids, mask = tokens.padded(nodes[rows])

@@ -47,7 +47,8 @@ class Tokens:
 
 def covering_length(texts: pa.ChunkedArray, tokenizer: PreTrainedTokenizerBase) -> int:
     """A length limit that leaves nearly all of `texts` whole, from an even sample of them."""
-    lengths = Tokens(texts[:: len(texts) // 2000 + 1], tokenizer, MAX_LENGTH).lengths
+    sample = pa.array([texts[row].as_py() for row in range(0, len(texts), len(texts) // 2000 + 1)])
+    lengths = Tokens(sample, tokenizer, MAX_LENGTH).lengths
     return max(MIN_LENGTH, int(np.quantile(lengths, _COVERED_SHARE, method="higher")))
 
 

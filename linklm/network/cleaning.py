@@ -29,10 +29,12 @@ def clean_nodes(nodes: pa.Table, origin: str) -> pa.Table:
         nodes.column_names.index("split"), "split", name_splits(read_splits(nodes["split"], origin))
     )
     first = positions_in(nodes["id"], nodes["id"])
-    repeats = np.flatnonzero(first != np.arange(len(nodes)))
-    if not len(repeats):
+    repeated = first != np.arange(len(nodes))
+    if not repeated.any():
         return nodes
-    later, earlier = nodes.take(repeats), nodes.take(first[repeats])
+    # Filtered first, because `take` joins a column's chunks, which fails past 2 GB of text.
+    later, originals = nodes.filter(repeated), nodes.filter(np.isin(np.arange(len(nodes)), first[repeated]))
+    earlier = originals.take(positions_in(later["id"], originals["id"]))
     for column, what in {"text": "texts", "label": "labels", "tags": "lists of tags", "split": "splits"}.items():
         cells = [pc.binary_join(rows[column], "\0") if column == "tags" else rows[column] for rows in (earlier, later)]
         row = pc.index(pc.not_equal(*(pc.fill_null(values, "") for values in cells)), True).as_py()
@@ -42,7 +44,7 @@ def clean_nodes(nodes: pa.Table, origin: str) -> pa.Table:
                 f"{origin}: the id {later['id'][row].as_py()!r} has two different {what}, {values}. "
                 "Keep one of its rows, or give each its own id."
             )
-    return nodes.filter(first == np.arange(len(nodes)))
+    return nodes.filter(~repeated)
 
 
 def clean_edges(table: pa.Table, ids: pa.ChunkedArray, origin: str) -> tuple[Edges, list[str], dict[str, Any]]:

@@ -17,10 +17,20 @@ _UNSUPPORTED = {
     "fsdp": "train in one process",
     "label_smoothing_factor": "leave it out",
     "auto_find_batch_size": "set --per_device_train_batch_size",
-    "resume_from_checkpoint": "repeat the run's command to resume it, or start from it with --model_name_or_path",
+    "restore_callback_states_from_checkpoint": "leave it out, as a resumed run restores all that it needs",
 }
 # These change how a run is watched or saved, and not what it learns, so a run may resume with other values.
-_INCIDENTAL = ("logging_", "log_", "save_", "dataloader_num", "dataloader_p", "disable_tqdm", "report_to", "run_name")
+_INCIDENTAL = (
+    "logging_",
+    "log_",
+    "save_",
+    "dataloader_num",
+    "dataloader_p",
+    "disable_tqdm",
+    "report_to",
+    "run_name",
+    "resume_",
+)
 
 
 def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:

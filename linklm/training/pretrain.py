@@ -25,7 +25,8 @@ from .trainer import PattonTrainer
 VALIDATION_LINKS, VALIDATION_CANDIDATES = 1000, 4096
 # On a slow machine the demo trains for this long, and not for its whole epoch.
 DEMO_SECONDS = 90
-_SCORE_NAMES = {"link_mrr": "linked nodes", "new_node_mrr": "new nodes"}
+_STAGES = {"backbone": "backbone, text alone", "before": "before training", "eval": "after training"}
+_KINDS = {"link_mrr": "linked nodes", "new_node_mrr": "new nodes"}
 
 
 def pretrain(
@@ -72,8 +73,10 @@ def pretrain(
         )
         run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite)
         if run.finished:
+            results = json.loads((output_dir / RESULTS_FILE).read_bytes())
+            _print_scores(results)
             print(f"This run is already finished, in {output_dir}. To train it again, add --overwrite.")
-            return json.loads((output_dir / RESULTS_FILE).read_bytes())
+            return results
         results = _train(trainer, run, is_demo)
         run.claim()
         with staged(output_dir, last=RESULTS_FILE) as scratch:
@@ -118,9 +121,9 @@ def build_trainer(
 
 
 def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, Any]:
-    scores = {"backbone": trainer.link_scores(neighbors=False), "before": trainer.link_scores()}
-    _print_scores("backbone, text alone", scores["backbone"])
-    _print_scores("before training", scores["before"])
+    checkpoint = run.checkpoint_to_resume(trainer.args.resume_from_checkpoint)
+    scores = trainer.link_scores("backbone", neighbors=False) | trainer.link_scores("before")
+    _print_scores(scores)
     steps, seconds = trainer.estimate()
     if is_demo and seconds > DEMO_SECONDS:
         trainer.progress.max_seconds = DEMO_SECONDS
@@ -131,12 +134,12 @@ def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, A
         f"expected to take {timedelta(seconds=round(seconds))}.",
         flush=True,
     )
-    if checkpoint := run.last_checkpoint():
+    if checkpoint:
         print(f"Resuming from {checkpoint}", flush=True)
     loss = trainer.run(checkpoint, before_saving=run.claim)
-    scores["eval"] = trainer.link_scores()
-    _print_scores("after training", scores["eval"])
-    if not scores["eval"]:
+    after = trainer.link_scores("eval")
+    _print_scores(after)
+    if not after:
         print("The network has no validation links, so there are no scores.")
     counts = trainer.progress.counts
     return {
@@ -147,14 +150,16 @@ def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, A
         "train_samples_per_second": counts.pairs / counts.seconds,
         "train_texts_per_second": counts.texts / counts.seconds,
         "eval_candidates": len(trainer.validation.candidates),
-        **{f"{stage}_{name}": value for stage, values in scores.items() for name, value in values.items()},
+        **scores,
+        **after,
     }
 
 
-def _print_scores(stage: str, scores: dict[str, float]) -> None:
-    if scores:
-        listed = ", ".join(f"{value:.4f} for {_SCORE_NAMES[name]}" for name, value in scores.items())
-        print(f"Held-out link MRR, {stage + ':':21} {listed}", flush=True)
+def _print_scores(results: dict[str, Any]) -> None:
+    for prefix, stage in _STAGES.items():
+        names = {f"{prefix}_{name}": kind for name, kind in _KINDS.items()}
+        if listed := ", ".join(f"{results[name]:.4f} for {kind}" for name, kind in names.items() if name in results):
+            print(f"Held-out link MRR, {stage + ':':21} {listed}", flush=True)
 
 
 def _fingerprint(trainer: PattonTrainer, settings: dict[str, Any], max_minutes: float | None) -> str:

@@ -25,7 +25,7 @@ class Recipe:
     batch_vocabulary: bool = _setting(True, "Predict a masked token among the batch's tokens, not the vocabulary.")
     use_graph_attention: bool = _setting(True, "Give each layer the neighbours' context.")
     num_neighbors: int = _setting(32, "The most neighbours that a node is given.")
-    neighbor_depth_share: float = _setting(0.33, "The share of the layers that a neighbour runs through.")
+    neighbor_depth_share: float = _setting(0.17, "The share of the layers that a neighbour runs through.")
     neighbor_dropout: float = _setting(0.1, "The chance that a node trains without its neighbours.")
     store_neighbors: bool = _setting(True, "Read neighbours' states from a store, in place of encoding them live.")
     refresh_ratio: float = _setting(1.0, "The most states to add to the store a step, for each node in the batch.")

@@ -35,10 +35,16 @@ class RunFolder:
     def finished(self) -> bool:
         return self._ours and (self.path / RESULTS_FILE).is_file()
 
-    def last_checkpoint(self) -> Path | None:
-        """This run's latest whole checkpoint."""
-        whole = [folder for folder in self._checkpoints() if (folder / TRAINER_STATE_NAME).is_file()]
-        return whole[-1] if self._ours and whole else None
+    def checkpoint_to_resume(self, wanted: str | Path | bool | None) -> Path | None:
+        """The checkpoint at the path `wanted`, or else this run's latest whole one."""
+        whole = [folder for folder in self._checkpoints() if self._ours and (folder / TRAINER_STATE_NAME).is_file()]
+        if not wanted or str(wanted).lower() == "true":
+            return whole[-1] if whole else None
+        if Path(str(wanted)).resolve() not in [folder.resolve() for folder in whole]:
+            raise ValueError(
+                f"{wanted} is no checkpoint of this run. To start from it, give it as --model_name_or_path."
+            )
+        return Path(str(wanted))
 
     def claim(self) -> None:
         """Make the folder this run's, just before its first write: a run that fails sooner destroys nothing."""

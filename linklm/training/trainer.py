@@ -64,18 +64,20 @@ class PattonTrainer(Trainer):
         self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision, torch.float32)
         self.store = self._empty_store()
         self.expected_steps = 0
+        size = min(args.train_batch_size, len(collator.links))
+        self._trial_batch = collator(np.random.default_rng(0).choice(collator.links, size, replace=False))
+        self._limit_memory(self._trial_batch)
 
     def estimate(self) -> tuple[int, float]:
         """The steps and seconds that a whole run should take, from timing a trial batch that changes no weight."""
-        size, links = self.args.train_batch_size, self.collator.links
-        batch = self.collator(links[np.random.default_rng(0).choice(len(links), min(size, len(links)), replace=False)])
-        self._limit_memory(batch)
         store, counts = self.store, self.progress.counts
+        devices = [self.args.device] if self.args.device.type == "cuda" else []
         for _ in range(2):
             self.store, self.progress.counts = self._empty_store(), Counts()
             start = time.perf_counter()
-            with self.accelerator.autocast():
-                loss = self.pretraining.train()(**self._model_inputs(batch)).loss
+            # How many trials there are depends on the clock, so they must not use up random numbers.
+            with torch.random.fork_rng(devices), self.accelerator.autocast():
+                loss = self.pretraining.train()(**self._model_inputs(self._trial_batch)).loss
             loss.backward()
             loss.item()
             seconds = time.perf_counter() - start
@@ -114,16 +116,17 @@ class PattonTrainer(Trainer):
         self.check_finite(*self.pretraining.parameters())
         return self.progress.counts.loss / self.state.global_step
 
-    def link_scores(self, neighbors: bool = True) -> dict[str, float]:
+    def link_scores(self, prefix: str, neighbors: bool = True) -> dict[str, float]:
         """Validation MRR, without smoothing. Without `neighbors`, the graph attention is left out too."""
         encoder = Encoder(self.pretraining.patton, self.dtype, progress=not self.args.disable_tqdm)
         if not neighbors:
             encoder.model.graph_attention = None
         graph = self.collator.graph if neighbors else None
-        return self.validation.score(lambda nodes: encoder.embed(self.collator.tokens, graph, nodes))
+        scores = self.validation.score(lambda nodes: encoder.embed(self.collator.tokens, graph, nodes))
+        return {f"{prefix}_{name}": value for name, value in scores.items()}
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in self.link_scores().items()}
+        metrics = self.link_scores(metric_key_prefix)
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics

@@ -87,7 +87,7 @@ def model(request, backbone):
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
-@pytest.mark.parametrize("path", ["padded", "distinct", "states", "vectors only", "fused"])
+@pytest.mark.parametrize("path", ["padded", "distinct", "in parts", "states", "vectors only", "fused"])
 def test_vectors_and_gradients_equal_the_plain_computation(model, lengths, path, monkeypatch):
     model, texts, neighbors = model.patton, random_texts(LENGTHS[lengths]), random_texts([4, 33, 9, 25])
     ids, mask = padded(neighbors)
@@ -96,6 +96,8 @@ def test_vectors_and_gradients_equal_the_plain_computation(model, lengths, path,
         given = {"neighbor_input_ids": ids[INDEX], "neighbor_attention_mask": mask[INDEX] & (INDEX >= 0)[..., None]}
     if path == "states":
         given = {"neighbor_states": model.node_states(ids, mask), "neighbor_index": INDEX}
+    if path == "in parts":
+        monkeypatch.setattr("modeling_patton.modeling_patton._CPU_NEIGHBOR_TOKENS", 30)
     if path == "fused":
         monkeypatch.setattr(attention, "plain_attention", attention.fused_attention)
     output = model(*padded(texts), **given, output_tokens=path != "vectors only")

@@ -74,7 +74,7 @@ def stock_trainer(network, backbone, tokenizer, folder, recipe="paper", **settin
 
 @pytest.mark.parametrize("recipe", ["paper", "default"])
 def test_a_stock_trainer_trains_with_the_collator(network, backbone, tokenizer, tmp_path, recipe):
-    trainer = stock_trainer(network, backbone, tokenizer, tmp_path, recipe, max_steps=80, learning_rate=2e-3)
+    trainer = stock_trainer(network, backbone, tokenizer, tmp_path, recipe, max_steps=250, learning_rate=2e-3)
     before = trainer.evaluate()["eval_loss"]
     trainer.train()
     assert trainer.evaluate()["eval_loss"] < 0.8 * before

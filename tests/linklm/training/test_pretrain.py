@@ -107,6 +107,15 @@ def test_the_same_call_resumes_to_the_same_weights(train, tmp_path, monkeypatch,
     assert (resumed["train_samples"], resumed["train_steps"]) == (unbroken["train_samples"], 6)
 
 
+def test_a_named_checkpoint_is_resumed_only_if_it_is_the_runs_own(train, checkpoint, tmp_path, capsys):
+    with pytest.raises(ValueError, match="no checkpoint of this run"):
+        train(tmp_path, max_steps=2, save_steps=1, resume_from_checkpoint=str(checkpoint / "checkpoint-60"))
+    train(tmp_path, max_steps=2, save_steps=1)
+    (tmp_path / "train_results.json").unlink()
+    train(tmp_path, max_steps=2, resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
+    assert f"Resuming from {tmp_path / 'checkpoint-1'}" in capsys.readouterr().out
+
+
 def test_a_folder_with_another_run_needs_overwrite(train, tables, tmp_path, capsys):
     results = train(tmp_path, max_steps=3)
     (tmp_path / "notes.txt").write_text("mine")
