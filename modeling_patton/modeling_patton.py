@@ -148,9 +148,8 @@ class PattonModel(PattonPreTrainedModel):
         if not len(ids):
             return None, None
         parts = int(mask.sum()) // _CPU_NEIGHBOR_TOKENS + 1 if ids.device.type == "cpu" else 1
-        return torch.cat(
-            [self.node_states(*part) for part in zip(ids.chunk(parts), mask.chunk(parts), strict=True)]
-        ), index
+        states = [self.node_states(*part) for part in zip(ids.chunk(parts), mask.chunk(parts), strict=True)]
+        return torch.cat(states), index
 
     def _embed(self, input_ids: Tensor, token_type_ids: Tensor | None, packing: Packing) -> Tensor:
         if packing.longest > self.config.max_position_embeddings:

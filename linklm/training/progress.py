@@ -66,10 +66,13 @@ class Progress(TrainerCallback, ExportableState):
         if "loss" in logs:
             self._loss = f", loss {logs['loss']:.3f}"
 
-    def on_save(self, *_: Any, **__: Any) -> None:
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, *_: Any, **kwargs: Any) -> None:
+        scores = ", ".join(f"{name} {value:.4f}" for name, value in kwargs["metrics"].items())
+        tqdm.write(f"Step {state.global_step:,}: {scores}")
         self._clock = perf_counter()
 
-    on_evaluate = on_save
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._clock = perf_counter()
 
     def close(self) -> None:
         if hasattr(self, "_bar"):
