@@ -20,18 +20,20 @@ def check_output_dir(folder: Path, overwrite: bool) -> None:
 @contextmanager
 def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
     """Give a scratch folder whose files move into `folder` once all are written, the one named `last` last."""
-    existed = folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
+    with removed_if_unused(folder):
+        folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
             yield Path(scratch)
             for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
                 os.replace(file, folder / file.name)
+
+
+@contextmanager
+def removed_if_unused(folder: Path) -> Iterator[None]:
+    """Remove `folder` afterwards if it was made meanwhile and is empty."""
+    existed = folder.exists()
+    try:
+        yield
     finally:
-        if not existed:
-            remove_if_empty(folder)
-
-
-def remove_if_empty(folder: Path) -> None:
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()
+        if not existed and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()

@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from modeling_patton.pretraining import NOT_PREDICTED
 
 from ..encoding.tokens import Tokens, covering_length
-from ..network.graph import NO_NODE, index_distinct
+from ..network.graph import NO_NODE, Graph, index_distinct
 from ..network.network import Network
 from .recipes import Recipe
 from .sampling import paired_sample, sample_neighbors, shared_sample
@@ -41,7 +41,7 @@ class LinkCollator:
         self.links = network.links("train")
         if not len(self.links):
             raise ValueError("The network has no training links. Give some rows of the edges the split 'train'.")
-        self.graph = network.graph("train")
+        self.graph = Graph(self.links, len(network))
         texts = network.nodes["text"]
         self.max_length = self.recipe.max_length
         if self.max_length is None:

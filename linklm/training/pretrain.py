@@ -13,7 +13,7 @@ from transformers import set_seed
 from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
 from ..network.prepare import prepare
-from ..outputs import check_output_dir, remove_if_empty, staged
+from ..outputs import check_output_dir, removed_if_unused, staged
 from ..ranking import HeldOutLinks
 from .arguments import check_settings, defining_settings, training_arguments
 from .card import model_card
@@ -66,8 +66,7 @@ def pretrain(
         and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
     )
     network = prepare(source="python-api") if network is None else Network.load(network)
-    existed = output_dir.exists()
-    try:
+    with removed_if_unused(output_dir):
         trainer = build_trainer(
             network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
         )
@@ -85,9 +84,6 @@ def pretrain(
             card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results)
             (scratch / "README.md").write_text(card, encoding="utf-8")
             (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
-    finally:
-        if not existed:
-            remove_if_empty(output_dir)
     print(f"Saved the model in {output_dir}")
     return results
 

@@ -32,6 +32,9 @@ class Progress(TrainerCallback, ExportableState):
     def time_share(self) -> float:
         return min(self.counts.seconds / self.max_seconds, 1) if self.max_seconds else 0
 
+    def _share_done(self, state: TrainerState) -> float:
+        return max(state.global_step / state.max_steps, self.time_share)
+
     def is_over(self, state: TrainerState) -> bool:
         after_next_step = self.counts.seconds * (1 + 1 / state.global_step)
         return state.global_step >= state.max_steps or after_next_step > (self.max_seconds or math.inf)
@@ -45,7 +48,7 @@ class Progress(TrainerCallback, ExportableState):
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         layout = "Training: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        done = max(state.global_step / state.max_steps, self.time_share)
+        done = self._share_done(state)
         self._bar = tqdm(total=1, initial=done, bar_format=layout, mininterval=1, miniters=0, disable=args.disable_tqdm)
         self._loss = ""
         self._clock = perf_counter()
@@ -54,7 +57,7 @@ class Progress(TrainerCallback, ExportableState):
         counts, now = self.counts, perf_counter()
         counts.seconds += now - self._clock
         self._clock = now
-        done = max(state.global_step / state.max_steps, self.time_share)
+        done = self._share_done(state)
         if self.is_over(state):
             control.should_training_stop, done = True, 1
             control.should_save |= args.save_strategy == "steps"
