@@ -68,7 +68,7 @@ def read_config(name: str | Path, **settings: Any) -> PattonConfig:
     # Checkpoints from before `model_type` was recorded are BERTs.
     kind = found.get("model_type", "bert")
     if kind == PattonConfig.model_type:
-        return PattonConfig(**{**found, **settings})
+        return PattonConfig(**{**found, "auto_map": {}, **settings})
     if found.get("is_decoder") or found.get("position_embedding_type", "absolute") != "absolute":
         kind = "BERT decoder" if found.get("is_decoder") else f"BERT with {found['position_embedding_type']} positions"
     if kind != "bert":

@@ -19,8 +19,17 @@ class PattonConfig(PreTrainedConfig):
             By default all but the last, so that each layer reads the state of its own depth.
         num_neighbors: the most neighbours that a node is given.
         smoothing_weights: one weight a hop, for the step of `linklm embed` that mixes in linked nodes' vectors.
+        smoothing_hub_discount: in that step, a neighbour counts by its degree to the power of minus this.
+        smoothing_signature: the length of the random vector, fixed by its id, that a neighbour adds in the first hop.
+        smoothing_popularity: a smoothed vector's length is one plus its node's degree, to this power.
         mnp_weight: the weight of masked node prediction in the loss. Zero switches it off.
         nmlm_weight: the same for network-contextualized masked language modelling.
+        backbone: the Hub id of the model that pretraining started from.
+        task: what a fine-tuned checkpoint is for. Its classes or tags are in `id2label`.
+        shots: how many examples it was fine-tuned on, if not on all.
+        relation: the relation that it predicts, if its task is `"links"`.
+        evidence: the names of the inputs to `PattonForRetrieval`'s head. Without them, it has none.
+        evidence_width: of that head's hidden layer. With zero, it is linear.
     """
 
     model_type = "patton"
@@ -48,8 +57,17 @@ class PattonConfig(PreTrainedConfig):
     neighbor_depth: int | None = None
     num_neighbors: int = 5
     smoothing_weights: list[float] | None = None
+    smoothing_hub_discount: float = 0.0
+    smoothing_signature: float = 0.0
+    smoothing_popularity: float = 0.0
     mnp_weight: float = 1.0
     nmlm_weight: float = 1.0
+    backbone: str | None = None
+    task: str | None = None
+    shots: int | None = None
+    relation: str | None = None
+    evidence: list[str] | None = None
+    evidence_width: int = 0
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -1,5 +1,6 @@
 """The graph-nested Transformer."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ from transformers.initialization import no_init_weights
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from .backbones import read_config, read_weights
-from .bert import Embeddings, Layer, WordHead
+from .bert import Embeddings, Layer
 from .configuration_patton import PattonConfig
 from .graph_attention import GraphAttention
 from .packing import Packing
 
 # A CPU encodes neighbours in parts of about this size, as it reuses the memory of small tensors and not of huge ones.
 _CPU_NEIGHBOR_TOKENS = 8192
+# A backbone may lack these.
+_ADDED_MODULES = ("graph_attention", "word_head", "head")
 
 
 class PattonPreTrainedModel(PreTrainedModel):
@@ -26,6 +29,8 @@ class PattonPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     # Otherwise `Trainer` takes the loss for a sum, and does not divide it by the accumulation steps.
     accepts_loss_kwargs = False
+    # A checkpoint holds the head that it was trained with, which another class has no use for.
+    _keys_to_ignore_on_load_unexpected = [r"^(word_)?head\."]  # noqa: RUF012
 
     @classmethod
     def from_backbone(cls, name: str | Path, *, identity_values: bool = False, **settings: Any) -> Self:
@@ -42,15 +47,15 @@ class PattonPreTrainedModel(PreTrainedModel):
         with no_init_weights():
             model = cls(config)
         model.tie_weights()
-        for module in model.modules():
-            if isinstance(module, GraphAttention | WordHead):
+        for place, module in model.named_modules():
+            if place.removeprefix(f"{cls.base_model_prefix}.") in _ADDED_MODULES:
                 module.apply(model._init_weights)
         if identity_values:
             weights.setdefault("graph_attention.value.weight", torch.eye(model.config.hidden_size))
         with torch.no_grad():
-            for key, parameter in model.named_parameters():
+            for key, parameter in chain(model.named_parameters(), model.named_buffers()):
                 key = key.removeprefix(f"{cls.base_model_prefix}.")
-                if key not in weights and key.startswith(("graph_attention.", "word_head.")):
+                if key not in weights and key.split(".")[0] in _ADDED_MODULES:
                     continue
                 if key not in weights or weights[key].shape != parameter.shape:
                     raise ValueError(
@@ -64,9 +69,6 @@ class PattonPreTrainedModel(PreTrainedModel):
 
 class PattonModel(PattonPreTrainedModel):
     """Encodes a text in the context of its neighbours, or alone."""
-
-    # A pretraining checkpoint holds a word head, which this class has no use for.
-    _keys_to_ignore_on_load_unexpected = [r"^word_head\."]  # noqa: RUF012
 
     def __init__(self, config: PattonConfig) -> None:
         super().__init__(config)

@@ -1,0 +1,111 @@
+"""Ranking keys for queries: tags for a node, or nodes for a node."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import initialization as init
+from transformers.dynamic_module_utils import custom_object_save
+from transformers.utils import ModelOutput
+
+from .configuration_patton import PattonConfig
+from .modeling_patton import PattonModel, PattonPreTrainedModel
+
+
+@dataclass
+class PattonRetrievalOutput(ModelOutput):
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+
+
+def rank(logits: Tensor, labels: Tensor | None, log_frequency: Tensor | None = None) -> PattonRetrievalOutput:
+    """Add the loss: each right key against its query's wrong keys, with every query counting alike."""
+    if labels is None:
+        return PattonRetrievalOutput(logits=logits)
+    scores = logits if log_frequency is None else logits - log_frequency
+    # A finite floor keeps the gradient finite for a query that has no wrong key.
+    rivals = scores.masked_fill(labels != 0, torch.finfo(scores.dtype).min).logsumexp(1)
+    queries, keys = (labels > 0).nonzero(as_tuple=True)
+    losses = F.softplus(rivals[queries] - scores[queries, keys]) / queries.bincount()[queries]
+    return PattonRetrievalOutput(loss=losses.sum() / len(labels), logits=logits)
+
+
+class EvidenceHead(nn.Module):
+    """Scores a pair from the numbers that `config.evidence` names: linearly, plus a hidden layer if it has one."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__()
+        size, width = len(config.evidence or ()), config.evidence_width
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("deviation", torch.ones(size))
+        self.linear = nn.Linear(size, 1, bias=False)
+        self.hidden = (
+            nn.Sequential(nn.Linear(size, width), nn.SiLU(), nn.Linear(width, 1, bias=False)) if width else None
+        )
+
+    def forward(
+        self, evidence: Tensor, labels: Tensor | None = None, log_frequency: Tensor | None = None
+    ) -> PattonRetrievalOutput:
+        """Score `[queries, keys, evidence]`.
+
+        Args:
+            labels: as for `PattonForRetrieval`.
+            log_frequency: `[queries, keys]`, the log of each key's chance to be among those given.
+        """
+        evidence = (evidence - self.mean) / self.deviation
+        logits = self.linear(evidence) if self.hidden is None else self.linear(evidence) + self.hidden(evidence)
+        return rank(logits.squeeze(-1).float(), labels, log_frequency)
+
+
+class PattonForRetrieval(PattonPreTrainedModel):
+    """Scores by the vectors' scaled dot product, or with `evidence`, by the head that was fitted to it."""
+
+    def __init__(self, config: PattonConfig) -> None:
+        super().__init__(config)
+        self.patton = PattonModel(config)
+        self.head = EvidenceHead(config) if config.evidence else None
+        self.post_init()
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        # No Auto class stands for this one, and only those have their code copied into a checkpoint for them.
+        os.makedirs(save_directory, exist_ok=True)
+        custom_object_save(self, save_directory)
+        super().save_pretrained(save_directory, *args, **kwargs)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, EvidenceHead):
+            init.zeros_(module.mean)
+            init.ones_(module.deviation)
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        is_key: Tensor | None = None,
+        labels: Tensor | None = None,
+        evidence: Tensor | None = None,
+        **encoder_inputs: Tensor,
+    ) -> PattonRetrievalOutput:
+        """Encode queries and keys in one pass, and give `logits`, `[queries, keys]`.
+
+        Args:
+            input_ids: `[texts, length]`.
+            is_key: `[texts]`, false for the queries.
+            labels: `[queries, keys]`: 1 for a right key, 0 for a wrong one, and -100 for one to leave out.
+            evidence: `[queries, keys, len(config.evidence)]`, in place of the texts.
+            encoder_inputs: the `neighbor_` arguments of `PattonModel.forward`, and `token_type_ids`.
+        """
+        if evidence is not None and self.head is not None:
+            return self.head(evidence, labels)
+        if input_ids is None or is_key is None:
+            raise ValueError("Give input_ids with is_key, or evidence to a model whose config names it.")
+        vectors = self.patton(input_ids, attention_mask, output_tokens=False, **encoder_inputs).pooler_output.float()
+        with torch.autocast(vectors.device.type, enabled=False):
+            return rank(vectors[~is_key] @ vectors[is_key].T * self.config.similarity_scale, labels)
