@@ -16,6 +16,8 @@ setup(
         "accelerate>=1.10",
         "datasets>=4.0",
         "duckdb>=1.4",
+        "evaluate>=0.4.6",
+        "faiss-cpu>=1.11",
         "huggingface_hub>=1.0",
         "numpy>=2.0",
         "pandas>=2.2",
@@ -29,7 +31,7 @@ setup(
     ],
     extras_require={
         "benchmarks": ["sentence-transformers>=6.0"],
-        "dev": ["mypy", "pytest", "ruff"],
+        "dev": ["bm25s", "mypy", "pytest", "pytrec_eval-terrier", "ruff"],
     },
     entry_points={"console_scripts": ["linklm = linklm.cli:main"]},
 )

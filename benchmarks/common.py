@@ -8,19 +8,23 @@ import datasets
 import torch
 import transformers
 
-from linklm import Network
+from linklm import Network, prepare
 from linklm.encoding.hardware import has_fast_bf16, keep_freed_memory
 
 BACKBONES = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"}
 NETWORKS = {"vispub": ("nodes.jsonl.gz", ["cites"]), "arxiv_cs": ("nodes.csv.gz", None)}
+# The peer's batch size and learning rate, the best of those tried on vispub's validation links.
+PEER_SETTINGS = {"minilm": (64, 1e-4), "bert": (16, 5e-5)}
 DTYPE = torch.bfloat16 if has_fast_bf16(torch.device("cpu")) else torch.float32
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, networks: Sequence[str] = tuple(NETWORKS), backbones: Sequence[str] = tuple(BACKBONES)
+) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("data", type=Path, help="the folder that holds vispub/ and arxiv_cs/")
-    flags.add_argument("--backbones", nargs="+", choices=list(BACKBONES), default=list(BACKBONES))
-    flags.add_argument("--networks", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
+    flags.add_argument("--backbones", nargs="+", choices=backbones, default=backbones)
+    flags.add_argument("--networks", nargs="+", choices=networks, default=networks)
     return flags
 
 
@@ -33,6 +37,9 @@ def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
     keep_freed_memory()
     for backbone in args.backbones:
         for name in args.networks:
+            if name == "python-api":
+                yield backbone, name, prepare(source=name)
+                continue
             nodes, relations = NETWORKS[name]
             tables = args.data / name / nodes, args.data / name / "edges.csv.gz"
             yield backbone, name, Network.from_tables(*tables, text_columns=["title"], relations=relations)

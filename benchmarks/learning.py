@@ -6,15 +6,12 @@ from pathlib import Path
 
 import torch
 from baselines import MAX_LENGTH, load_peer, train_peer
-from common import BACKBONES, DTYPE, cases, parser, print_row
+from common import BACKBONES, DTYPE, PEER_SETTINGS, cases, parser, print_row
 
 from linklm import Network
 from linklm.encoding.encoder import Encoder
 from linklm.ranking import HeldOutLinks
 from linklm.training.pretrain import build_trainer
-
-# The peer's batch size and learning rate, the best of those tried on vispub's validation links.
-PEER_SETTINGS = {"minilm": (64, 1e-4), "bert": (16, 5e-5)}
 
 
 def ours(backbone: str, network: Network, folder: str, minutes: float, seed: int) -> tuple[int, torch.Tensor]:

@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from .encoding.embedder import Embedder
     from .network.network import Network
     from .network.prepare import prepare
+    from .tasks.evaluate import evaluate
+    from .tasks.finetune import finetune
+    from .tasks.predict import predict
+    from .tasks.recommend import recommend
     from .training.collator import LinkCollator
     from .training.pretrain import pretrain
 
@@ -16,10 +20,25 @@ _MODULE_OF = {
     "LinkCollator": ".training.collator",
     "Network": ".network.network",
     "embed": ".encoding.embed",
+    "evaluate": ".tasks.evaluate",
+    "finetune": ".tasks.finetune",
+    "predict": ".tasks.predict",
     "prepare": ".network.prepare",
     "pretrain": ".training.pretrain",
+    "recommend": ".tasks.recommend",
 }
-__all__ = ["Embedder", "LinkCollator", "Network", "embed", "prepare", "pretrain"]
+__all__ = [
+    "Embedder",
+    "LinkCollator",
+    "Network",
+    "embed",
+    "evaluate",
+    "finetune",
+    "predict",
+    "prepare",
+    "pretrain",
+    "recommend",
+]
 
 
 def __getattr__(name: str) -> Any:

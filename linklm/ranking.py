@@ -7,30 +7,51 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .metrics import Places
 from .network.graph import Graph
 from .network.network import Network
 
-_SCORES_A_CHUNK = 2**22
+# From `[sources]` nodes to a new array of their scores against the candidates, `[sources, candidates]`.
+LinkScores = Callable[[NDArray], NDArray]
+_SCORES_A_CHUNK = 2**23
 
 
-def rank_links(vectors: Tensor, candidates: NDArray, queries: NDArray, known: Graph) -> Tensor:
-    """Rank each query's target, from 1, among the candidates that its source is not known to be linked to.
+def rank_links(score: LinkScores, candidates: NDArray, queries: NDArray, known: Graph) -> Places:
+    """Place each query's target among the candidates that its source is not known to be linked to.
 
     Args:
-        vectors: `[candidates, width]`.
-        candidates: sorted nodes, which include both ends of every query.
+        candidates: sorted nodes, which include every target.
         queries: `[queries, 2]`, a source and a target.
     """
-    ranks = []
-    for chunk in np.array_split(queries, len(queries) * len(candidates) // _SCORES_A_CHUNK + 1):
-        sources, targets = torch.from_numpy(candidates.searchsorted(chunk)).T
-        scores = vectors[sources] @ vectors.T
-        wanted = scores.gather(1, targets[:, None])
-        ends = (candidates == chunk[:, :1]) | (candidates == chunk[:, 1:])
-        scores.masked_fill_(torch.from_numpy(ends | known.linked(chunk[:, :1], candidates)), -torch.inf)
-        # A tie counts half, so that equal vectors earn nothing.
-        ranks.append(1 + ((scores > wanted).sum(1) + (scores >= wanted).sum(1)) / 2)
-    return torch.cat(ranks)
+    order = queries[:, 0].argsort(kind="stable")
+    parts = []
+    for chunk in np.array_split(queries[order], len(queries) * len(candidates) // _SCORES_A_CHUNK + 1):
+        sources, rows = np.unique(chunk[:, 0], return_inverse=True)
+        scores, targets, own = score(sources), candidates.searchsorted(chunk[:, 1]), np.arange(len(chunk))
+        wanted = scores[rows, targets]
+        known.hide(scores, sources, candidates)
+        scores = scores[rows]
+        scores[own, targets] = wanted
+        parts.append(Places.of(scores, own, targets))
+    _, above, level = Places.joined(parts)
+    return Places(np.arange(len(queries)), above[order.argsort()], level[order.argsort()])
+
+
+def by_similarity(vectors: Tensor, candidates: NDArray | None = None) -> LinkScores:
+    """Score by the dot product of `vectors`, which are those of the sorted `candidates`, or of all nodes."""
+    if not vectors.isfinite().all():
+        raise FloatingPointError("The model's vectors are not finite. If it was in training, lower --learning_rate.")
+
+    def score(sources: NDArray) -> NDArray:
+        rows = sources if candidates is None else candidates.searchsorted(sources)
+        return (vectors[torch.from_numpy(rows)] @ vectors.T).numpy()
+
+    return score
+
+
+def both_ways(links: NDArray) -> NDArray:
+    """`[links, 2]` to `[2 * links, 2]`, each link followed by its reverse."""
+    return np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2)
 
 
 class HeldOutLinks:
@@ -49,12 +70,11 @@ class HeldOutLinks:
         max_candidates: int | None = None,
     ) -> None:
         rng = np.random.default_rng(0)
-        links = rng.permutation(network.links(split))
-        both_ways = np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2)
-        new = network.nodes["new"].to_numpy()[both_ways]
+        links = both_ways(rng.permutation(network.links(split)))
+        new = network.nodes["new"].to_numpy()[links]
         self.queries = {
-            "link_mrr": both_ways[~new.any(1)][: max_links and 2 * max_links],
-            "new_node_mrr": both_ways[new[:, 0] & ~new[:, 1]][:max_links],
+            "link_mrr": links[~new.any(1)][: max_links and 2 * max_links],
+            "new_node_mrr": links[new[:, 0] & ~new[:, 1]][:max_links],
         }
         ends = np.unique(np.concatenate(list(self.queries.values())))
         others = np.setdiff1d(np.arange(len(network)), ends, assume_unique=True)
@@ -68,15 +88,11 @@ class HeldOutLinks:
 
     def score(self, embed: Callable[[NDArray], Tensor]) -> dict[str, float]:
         """The MRR of each kind of link that there is, with the vectors that `embed` gives for an array of nodes."""
-        if not len(self):
-            return {}
-        vectors = embed(self.candidates)
-        if not vectors.isfinite().all():
-            raise FloatingPointError(
-                "The model's vectors are not finite. If it was in training, lower --learning_rate."
-            )
+        return self.score_with(by_similarity(embed(self.candidates), self.candidates)) if len(self) else {}
+
+    def score_with(self, score: LinkScores) -> dict[str, float]:
         return {
-            name: rank_links(vectors, self.candidates, queries, self._known).reciprocal().mean().item()
+            name: rank_links(score, self.candidates, queries, self._known).scores(["mrr"])["mrr"]
             for name, queries in self.queries.items()
             if len(queries)
         }

@@ -1,11 +1,16 @@
 """Writing a table of results as Parquet, CSV or JSON Lines."""
 
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from datasets import Dataset
+from datasets.fingerprint import generate_random_fingerprint
 
 from .outputs import staged
 
@@ -14,9 +19,26 @@ _FORMULA = r"^([=+@\t\r]|-.*[^0-9.])"
 _TEXT_FORMATS = {".csv": "csv", ".jsonl": "json"}
 
 
-def check_table_path(path: Path) -> None:
-    if path.suffix.lower() not in (".parquet", *_TEXT_FORMATS) or path.is_dir():
-        raise ValueError(f"{path}: give --output a file that ends in .parquet, .csv or .jsonl.")
+def check_table_path(path: str | Path | None, *other_endings: str) -> None:
+    endings = (*other_endings, ".parquet", *_TEXT_FORMATS)
+    if path is not None and (Path(path).suffix.lower() not in endings or Path(path).is_dir()):
+        raise ValueError(f"{path}: give --output a file that ends in {', '.join(endings[:-1])} or {endings[-1]}.")
+
+
+def deliver(table: pa.Table, path: str | Path | None) -> Dataset:
+    """Write `table` if there is a `path`, and give it as a `Dataset`."""
+    if path is not None:
+        write_table(table, Path(path).expanduser())
+    # A fingerprint that is not given is made by hashing every row.
+    return Dataset(table, fingerprint=generate_random_fingerprint())
+
+
+def print_table(table: pa.Table) -> None:
+    """As the CSV file would be."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(table, path := Path(folder, "table.csv"))
+        with path.open(encoding="utf-8", newline="") as file:
+            shutil.copyfileobj(file, sys.stdout)
 
 
 def write_table(table: pa.Table, path: Path) -> None:

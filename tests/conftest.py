@@ -1,3 +1,4 @@
+import functools
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -11,6 +12,11 @@ from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 import linklm
 
 WORDS = [f"w{number}" for number in range(120)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["LINKLM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -81,3 +87,44 @@ def checkpoint(tmp_path_factory, train):
     folder = tmp_path_factory.mktemp("checkpoint")
     train(folder, max_steps=60, learning_rate=2e-3)
     return folder
+
+
+@pytest.fixture(scope="session")
+def labelled_tables(tables):
+    """Groups 0 to 3 are the classes. A node's tags name its group, and `sibling` links it within the group."""
+    nodes, edges = tables
+    groups = np.arange(240) // 12
+    labels = [*(f"class {group}" if group < 4 else None for group in groups), "rare"]
+    tags = [*([f"w{6 * group} w{6 * group + 1}", f"w{6 * group + 2}", f"kind{group % 3}"] for group in groups), []]
+    pairs = np.argwhere(np.triu((groups[:, None] == groups) & (np.random.default_rng(1).random((240, 240)) < 0.7), 1))
+    siblings = pd.DataFrame({"source": nodes.id.values[pairs[:, 0]], "target": nodes.id.values[pairs[:, 1]]})
+    both = pd.concat([edges.assign(relation="cites"), siblings.assign(relation="sibling")], ignore_index=True)
+    return nodes.assign(label=labels, tags=tags), both
+
+
+@pytest.fixture(scope="session")
+def labelled(labelled_tables):
+    return linklm.Network.from_tables(*labelled_tables, relations=["cites"])
+
+
+@pytest.fixture(scope="session")
+def tune(checkpoint, labelled):
+    def run(output_dir, task, **settings):
+        defaults = {"model": checkpoint, "network": labelled, "num_seeds": 1, "disable_tqdm": True, "bf16": False}
+        return linklm.finetune(task=task, output_dir=output_dir, **{**defaults, "use_cpu": True, **settings})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory, tune):
+    """A few-shot checkpoint for a task and recipe, made when first asked for."""
+
+    @functools.cache
+    def folder(task, recipe="default"):
+        path = tmp_path_factory.mktemp(task)
+        steps = {"max_steps": 6, "eval_steps": 3, "learning_rate": 1e-3} if recipe == "paper" else {}
+        tune(path, task, shots=3 if task == "classification" else 16, recipe=recipe, **steps)
+        return path
+
+    return lambda task, recipe="default": folder(task, recipe)

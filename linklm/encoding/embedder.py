@@ -1,30 +1,47 @@
-"""A checkpoint, loaded once and ready to embed."""
+"""A model, loaded once and ready to embed."""
 
+import copy
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from modeling_patton import PattonConfig, PattonModel
-from modeling_patton.backbones import stored_config
+from modeling_patton import PattonModel
 
+from ..cache import digest
+from ..checkpoints import is_patton
+from ..network.graph import Graph
 from ..network.network import Network
+from ..network.queries import text_array
 from .encoder import Encoder
 from .hardware import best_device, has_fast_bf16
-from .tokens import Tokens, load_tokenizer
+from .smoothing import Smoothing
+from .stock import StockModel, load_encoder
+from .tokens import MAX_LENGTH, Tokens, load_tokenizer
+
+# These do not change `pooler_output`, so a head on a frozen encoder shares its cached vectors with that encoder.
+_INCIDENTAL = {
+    *("_name_or_path", "architectures", "auto_map", "backbone", "dtype", "transformers_version"),
+    *("evidence", "evidence_width", "id2label", "label2id", "relation", "shots", "task"),
+    *Smoothing().settings(),
+}
 
 
 class Embedder:
     """Gives `[texts, width]` arrays of fp32 vectors, whose dot product is the model's similarity.
 
     Args:
-        model: a checkpoint's folder or Hub id.
-        max_length: tokens a text. By default, as in training.
+        model: the folder or Hub id of a checkpoint, or of an ordinary text encoder.
+        max_length: tokens a text. By default, as in training, and at most 128 for an ordinary encoder.
         bf16: by default, where the hardware has it.
         progress: whether to show a bar for work that takes a while.
+        use_graph_attention: overrides the model.
     """
 
     def __init__(
@@ -34,37 +51,69 @@ class Embedder:
         bf16: bool | None = None,
         use_cpu: bool = False,
         progress: bool = True,
+        use_graph_attention: bool | None = None,
     ) -> None:
-        if stored_config(model).get("model_type") != PattonConfig.model_type:
-            raise ValueError(
-                f"'{model}' is not a PATTON checkpoint: give --model the --output_dir of `linklm pretrain`."
-            )
         device = best_device(use_cpu)
-        patton = PattonModel.from_backbone(model).to(device)
-        self.config = patton.config
+        self.model = load_encoder(model, use_graph_attention).to(device)
+        self.config = self.model.config
         self.tokenizer = load_tokenizer(model, self.config.vocab_size)
         limit = self.config.max_position_embeddings
-        self.max_length = min(self.tokenizer.model_max_length, limit) if max_length is None else max_length
+        usual = min(self.tokenizer.model_max_length, limit, limit if is_patton(model) else MAX_LENGTH)
+        self.max_length = usual if max_length is None else max_length
         if self.max_length > limit:
             raise ValueError(f"--max_length is {max_length}, and the model takes at most {limit} tokens.")
-        dtype = torch.bfloat16 if (has_fast_bf16(device) if bf16 is None else bf16) else torch.float32
-        self._encoder = Encoder(patton, dtype, progress)
+        self.dtype = torch.bfloat16 if (has_fast_bf16(device) if bf16 is None else bf16) else torch.float32
+        self.progress = progress
 
     def encode(self, texts: Sequence[str] | pa.ChunkedArray) -> NDArray[np.float32]:
         """Each text alone."""
-        return self._encoder.embed(Tokens(text_array(texts), self.tokenizer, self.max_length)).numpy()
+        return self.encoder.embed(self.tokenize(texts)).numpy()
 
     def encode_network(
         self, network: Network, nodes: NDArray | None = None, smoothing: bool = True
     ) -> NDArray[np.float32]:
         """The nodes in the rows `nodes`, or all, with neighbours from every link of the network's own relations."""
-        tokens = Tokens(network.nodes["text"], self.tokenizer, self.max_length)
-        weights = (smoothing and self.config.smoothing_weights) or ()
-        return self._encoder.embed(tokens, network.graph(), nodes, weights).numpy()
+        graph, nodes = network.graph(), np.arange(len(network)) if nodes is None else nodes
+        step = Smoothing.of(self.config) if smoothing else Smoothing()
+        return step.apply(partial(self.encode_nodes, network, graph), graph, network.nodes["id"], nodes).numpy()
 
+    def encode_nodes(self, network: Network, graph: Graph, nodes: NDArray) -> Tensor:
+        """Without smoothing, and with neighbours from `graph`. Only the texts that are read are tokenized."""
+        texts = network.nodes["text"]
+        if len(nodes) < len(network):
+            read = np.zeros(len(network), bool)
+            read[nodes] = read[graph.reach(nodes, self.config.num_neighbors)] = True
+            return self.encoder.embed(self.tokenize(texts.filter(read)).spread(read), graph, nodes)
+        return self.encoder.embed(self.tokenize(texts), graph, nodes)
 
-def text_array(texts: Sequence[str] | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """One text or many as an Arrow column, with "" for a missing one."""
-    if isinstance(texts, pa.Array | pa.ChunkedArray):
-        return texts
-    return pa.array([texts] if isinstance(texts, str) else texts, pa.string(), from_pandas=True).fill_null("")
+    def tokenize(self, texts: Sequence[str] | pa.ChunkedArray) -> Tokens:
+        return Tokens(text_array(texts), self.tokenizer, self.max_length)
+
+    def using(self, model: PattonModel | StockModel) -> Self:
+        """The same tokenizer and precision with another model."""
+        other = copy.copy(self)
+        other.model, other.config = model, model.config
+        for derived in ("encoder", "fingerprint"):
+            vars(other).pop(derived, None)
+        return other
+
+    def changed(self, **settings: Any) -> Self:
+        """The same weights under other values of the config, such as `similarity`."""
+        model = copy.copy(self.model)
+        model.config = copy.deepcopy(self.config)
+        model.config.update(settings)
+        return self.using(model)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.model, self.dtype, self.progress)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the vectors, beside the texts and links."""
+        configs = [self.config, *([self.model.model.config] if isinstance(self.model, StockModel) else [])]
+        settings = [{key: value for key, value in each.to_dict().items() if key not in _INCIDENTAL} for each in configs]
+        backend = self.tokenizer.backend_tokenizer
+        backend.no_padding()
+        backend.enable_truncation(self.max_length)
+        return digest(settings, backend.to_str(), self.dtype, *self.model.parameters())

@@ -1,25 +1,23 @@
 """The one place that turns nodes into vectors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from modeling_patton import PattonModel
 
-from ..network.graph import NO_NODE, Graph, index_distinct
+from ..network.graph import Graph, index_distinct
 from .frozen import freeze
 from .hardware import autocast, keep_freed_memory, scratch_tensor
+from .stock import StockModel
 from .tokens import Tokens
 
 # On a CPU a batch is best kept within the cache. An accelerator wants enough work to hide its launches.
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 65536
-_SMOOTHING_NEIGHBORS = 64
-_SMOOTHING_CHUNK = 8192
 
 
 class Encoder:
@@ -30,27 +28,18 @@ class Encoder:
         progress: whether to show a bar for work that takes a while.
     """
 
-    def __init__(self, model: PattonModel, dtype: torch.dtype, progress: bool = False) -> None:
+    def __init__(self, model: PattonModel | StockModel, dtype: torch.dtype, progress: bool = False) -> None:
         keep_freed_memory()
         self.model, self.dtype, self.progress = freeze(model, dtype), dtype, progress
 
     @torch.no_grad()
-    def embed(
-        self, tokens: Tokens, graph: Graph | None = None, nodes: NDArray | None = None, smoothing: Sequence[float] = ()
-    ) -> Tensor:
+    def embed(self, tokens: Tokens, graph: Graph | None = None, nodes: NDArray | None = None) -> Tensor:
         """The vectors of `nodes`, or of every text, `[nodes, width]`. Only what they depend on is computed.
 
         Args:
             graph: gives each node its neighbours. Without it, each text is encoded alone.
-            smoothing: one weight a hop. Each hop adds that much of the neighbours' mean vector, and renormalises.
         """
         nodes = np.arange(len(tokens)) if nodes is None else nodes
-        if graph is None or not smoothing:
-            return self._encode(tokens, graph, nodes)
-        sources = np.union1d(nodes, graph.reach(nodes, _SMOOTHING_NEIGHBORS))
-        return smooth(self.embed(tokens, graph, sources, smoothing[:-1]), sources, graph, nodes, smoothing[-1])
-
-    def _encode(self, tokens: Tokens, graph: Graph | None, nodes: NDArray) -> Tensor:
         config, device = self.model.config, self.model.device
         count = config.num_neighbors if config.use_graph_attention else 0
         sources = np.empty(0, np.int64) if graph is None else graph.reach(nodes, count)
@@ -59,9 +48,10 @@ class Encoder:
         # None hides the bar unless there is a terminal.
         total, hidden = len(sources) + len(nodes), None if self.progress else True
         with tqdm(total=total, desc="Encoding", unit="text", leave=False, delay=2, disable=hidden) as bar:
-            for rows, computed in node_states(self.model, self.dtype, tokens, sources):
-                states[rows] = computed
-                bar.update(len(rows))
+            if isinstance(self.model, PattonModel):
+                for rows, computed in node_states(self.model, self.dtype, tokens, sources):
+                    states[rows] = computed
+                    bar.update(len(rows))
             for rows, ids, mask in _batches(tokens, nodes, device, None if graph is None else graph.degrees[nodes]):
                 neighbors = {}
                 if graph is not None:
@@ -86,20 +76,6 @@ def node_states(
         with autocast(model.device, dtype):
             states = model.node_states(ids, mask)
         yield rows, states.to("cpu", dtype)
-
-
-def smooth(vectors: Tensor, sources: NDArray, graph: Graph, nodes: NDArray, weight: float) -> Tensor:
-    """One hop of smoothing for `nodes`, from the `vectors` of the sorted `sources`: them and their neighbours."""
-    smoothed = scratch_tensor((len(nodes), vectors.shape[1]), vectors.dtype)
-    for start in range(0, len(nodes), _SMOOTHING_CHUNK):
-        chunk = nodes[start : start + _SMOOTHING_CHUNK]
-        neighbors = graph.neighbors(chunk, _SMOOTHING_NEIGHBORS)
-        present = neighbors != NO_NODE
-        counts = torch.from_numpy(present.sum(1))
-        rows = torch.from_numpy(sources.searchsorted(neighbors[present]))
-        means = F.embedding_bag(rows, vectors, counts.cumsum(0) - counts, mode="mean")
-        smoothed[start : start + len(chunk)] = F.normalize(vectors[sources.searchsorted(chunk)] + weight * means)
-    return smoothed
 
 
 def _batches(

@@ -1,11 +1,16 @@
 """A copy of a model that can only run forward, and does so faster."""
 
 import copy
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from modeling_patton import PattonModel
+
+from .stock import StockModel
+
+Model = TypeVar("Model", bound=PattonModel | StockModel)
 
 
 class PackedLinear(nn.Module):
@@ -21,23 +26,21 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.fused)
 
 
-def freeze(model: PattonModel, dtype: torch.dtype) -> PattonModel:
+def freeze(model: Model, dtype: torch.dtype) -> Model:
     """Copy `model` for inference under autocast to `dtype`. It shares the weights that it does not convert."""
     frozen = copy.deepcopy(model, {id(weight): nn.Parameter(weight.detach(), False) for weight in model.parameters()})
-    if frozen.graph_attention is not None:
-        frozen.graph_attention.to(dtype)
     can_pack = torch.backends.mkldnn.is_available() and (
         dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
     )
-    if model.device.type != "cpu" or not can_pack:
-        for module in frozen.layers.modules():
-            if isinstance(module, nn.Linear):
-                module.to(dtype)
-        return frozen.eval()
-    for layer in frozen.layers:
-        for name, child in layer.named_children():
-            if isinstance(child, nn.Linear):
-                setattr(layer, name, PackedLinear(child, dtype))
-            elif isinstance(child, nn.Sequential) and model.config.hidden_act == "gelu":
-                setattr(layer, name, PackedLinear(child[0], dtype, gelu=True))  # type: ignore[arg-type]
-    return frozen.eval()
+    if isinstance(frozen, PattonModel) and model.device.type == "cpu" and can_pack:
+        for layer in frozen.layers:
+            for name, child in layer.named_children():
+                if isinstance(child, nn.Linear):
+                    setattr(layer, name, PackedLinear(child, dtype))
+                elif isinstance(child, nn.Sequential) and model.config.hidden_act == "gelu":
+                    setattr(layer, name, PackedLinear(child[0], dtype, gelu=True))  # type: ignore[arg-type]
+    for module in frozen.modules():
+        if isinstance(module, nn.Linear):
+            module.to(dtype)
+    frozen.eval()
+    return frozen

@@ -2,6 +2,7 @@
 
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,13 @@ class Tokens:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def spread(self, present: NDArray) -> Self:
+        """Renumber the texts to the places where `present` is true. The other places hold no tokens."""
+        lengths = np.zeros(len(present), np.int64)
+        lengths[present] = self.lengths
+        self.lengths, self._starts = lengths, lengths.cumsum() - lengths
+        return self
 
     def padded(self, rows: NDArray) -> tuple[Tensor, Tensor]:
         """`input_ids` and `attention_mask`, `[rows, longest]`."""

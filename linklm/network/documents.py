@@ -14,21 +14,26 @@ from .edges import TRAIN
 from .network import Network
 
 
-def read_new_nodes(nodes: Any, columns: Columns) -> pa.Table:
-    return clean_nodes(_read("nodes", nodes, columns), origin_of("nodes", nodes))
+def append_nodes(network: Network, added: pa.Table) -> Network:
+    """`network` with more nodes after its own. Columns that `added` lacks are blank."""
+    added = added.append_column("new", pa.array(np.ones(len(added), bool)))
+    schema = network.nodes.schema
+    cells = [added[name] if name in added.column_names else pa.nulls(len(added)) for name in schema.names]
+    return replace(
+        network, nodes=pa.concat_tables([network.nodes, pa.table(cells, schema.names).cast(schema)]), dropped={}
+    )
 
 
 def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) -> Network:
     """`network` with new nodes after its own, and their links. `dropped` then counts the new links that were."""
-    added = read_new_nodes(nodes, columns)
+    added = clean_nodes(_read("nodes", nodes, columns), origin_of("nodes", nodes))
     taken = positions_in(added["id"], network.nodes["id"]) >= 0
     if taken.any():
         raise ValueError(
             f"{origin_of('nodes', nodes)}: the id {added['id'][taken.argmax()].as_py()!r} is already in the network. "
             "Give each new document an id of its own."
         )
-    added = added.append_column("new", pa.array(np.ones(len(added), bool)))
-    network = replace(network, nodes=pa.concat_tables([network.nodes, added.cast(network.nodes.schema)]), dropped={})
+    network = append_nodes(network, added)
     if edges is None:
         return network
 

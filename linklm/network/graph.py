@@ -1,7 +1,13 @@
 """Undirected links as one sorted array, for lookups and draws whose cost does not depend on a node's degree."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 NO_NODE = -1
 _CHUNK = 16384
@@ -30,12 +36,33 @@ class Graph:
         self.degrees = np.bincount(links.ravel(), minlength=num_nodes)
         self._starts = self.degrees.cumsum() - self.degrees
 
+    @cached_property
+    def matrix(self) -> "csr_array":
+        """The sparse adjacency matrix."""
+        from scipy.sparse import csr_array
+
+        kind = np.int32 if len(self._keys) < 2**31 else np.int64
+        columns, bounds = (self._keys & 0xFFFFFFFF).astype(kind), np.append(self._starts, len(self._keys)).astype(kind)
+        return csr_array((np.ones(len(columns), np.float32), columns, bounds), shape=(len(self.degrees),) * 2)
+
     def linked(self, first: NDArray, second: NDArray) -> NDArray:
         """Whether each pair is linked. The two arrays broadcast, and sorted ones are searched fastest."""
         keys = pair_keys(first, second)
         if not len(self._keys):
             return np.zeros(keys.shape, bool)
         return self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys
+
+    def hide(self, scores: NDArray, sources: NDArray, candidates: NDArray | None = None) -> None:
+        """Set `[sources, candidates]` to -inf where a source meets itself or one of its links.
+
+        Args:
+            candidates: sorted nodes. By default, the first ones.
+        """
+        rows, nodes = self.matrix[sources].nonzero()
+        rows, nodes = np.append(rows, np.arange(len(sources))), np.append(nodes, sources)
+        columns = nodes if candidates is None else candidates.searchsorted(nodes)
+        present = columns < scores.shape[1] if candidates is None else candidates.take(columns, mode="clip") == nodes
+        scores[rows[present], columns[present]] = -np.inf
 
     def neighbors(self, nodes: NDArray, count: int | NDArray, rng: np.random.Generator | None = None) -> NDArray:
         """Up to `count` distinct neighbours of each node, as `[nodes, slots]` with -1 in the empty slots.

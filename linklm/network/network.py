@@ -95,17 +95,27 @@ class Network:
     def __repr__(self) -> str:
         return f"Network({len(self):,} nodes, {len(self.edges.source):,} edges, relations={self.relations})"
 
-    def links(self, *splits: str) -> NDArray[np.int32]:
-        """The network's own links in `splits`, or all, as `[links, 2]`: each pair once, in its first direction."""
-        wanted = self._own
+    def links(self, *splits: str, relation: str | None = None) -> NDArray[np.int32]:
+        """The links in `splits`, or all, as `[links, 2]`: each pair once, in its first direction.
+
+        Args:
+            relation: by default, the network's own relations.
+        """
+        if relation is not None and relation not in self.relation_names:
+            raise ValueError(f"The network has no relation {relation!r}: give --relation one of {self.relation_names}.")
+        wanted = self._own if relation is None else self.edges.relation == self.relation_names.index(relation)
         if splits:
             wanted = wanted & np.isin(self.edges.split, [SPLITS.index(split) for split in splits])
         source, target = self.edges.source[wanted], self.edges.target[wanted]
         _, first = np.unique(unordered_keys(source, target), return_index=True)
         return np.stack([source[first], target[first]], axis=1)
 
-    def graph(self, *splits: str) -> Graph:
-        return Graph(self.links(*splits), len(self))
+    def graph(self, *splits: str, relation: str | None = None) -> Graph:
+        return Graph(self.links(*splits, relation=relation), len(self))
+
+    @property
+    def other_relations(self) -> list[str]:
+        return [name for name in self.relation_names if name not in self.relations]
 
     def report(self) -> dict[str, Any]:
         """Counts of what was kept and dropped."""

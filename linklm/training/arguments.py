@@ -36,7 +36,7 @@ _INCIDENTAL = (
 def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:
     for name, value in settings.items():
         if name not in ARGUMENT_NAMES:
-            raise TypeError(f"pretrain() has no setting {name!r}.")
+            raise TypeError(f"There is no setting {name!r}.")
         if name in _UNSUPPORTED and value:
             raise ValueError(f"--{name} is not supported: {_UNSUPPORTED[name]}.")
     amounts = {name: settings.get(name) for name in ("per_device_train_batch_size", "num_train_epochs", "max_steps")}
@@ -44,7 +44,7 @@ def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:
         if value is not None and not value > 0 and (name, value) != ("max_steps", -1):
             raise ValueError(f"--{name} is {value}: use a positive number.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise ValueError("Pretraining runs in one process: launch it with --num_processes 1.")
+        raise ValueError("Training runs in one process: launch it with --num_processes 1.")
 
 
 def training_arguments(
@@ -64,7 +64,7 @@ def training_arguments(
     if max_minutes and "num_train_epochs" not in settings:
         chosen["max_steps"] = UNLIMITED_STEPS
     if settings.get("load_best_model_at_end"):
-        chosen["metric_for_best_model"] = "link_mrr"
+        chosen.setdefault("metric_for_best_model", "link_mrr")
     args = TrainingArguments(str(output_dir), **{**chosen, **settings})
     # A batch is one graph, which DataParallel would cut into meaningless slices.
     args._n_gpu = min(args.n_gpu, 1)

@@ -1,4 +1,4 @@
-"""A pretrained checkpoint's model card."""
+"""Checkpoints' model cards."""
 
 import json
 from pathlib import Path
@@ -39,15 +39,51 @@ before training, and `eval_` after it. Each is an MRR on validation links, witho
 {recipe}
 ```
 """
+_TASK_CARD = """\
+---
+{metadata}
+---
+
+# A PATTON model for {task}
+
+Fine-tuned with linklm on a network of linked texts. {credit}
+
+```python
+import linklm
+
+results = linklm.{function}(path, network)
+```
+
+`AutoModel.from_pretrained(path, trust_remote_code=True)` gives its encoder.
+
+## Results
+
+Scores run from 0 to 1, and are means over the seeds.
+
+```json
+{results}
+```
+"""
 
 
 def model_card(backbone: str | Path, credit: str, recipe: dict[str, Any], results: dict[str, Any]) -> str:
-    metadata = ModelCardData(
-        library_name="transformers",
-        pipeline_tag="feature-extraction",
-        tags=["linklm", "patton"],
-        # A folder's path means nothing to a reader, and is the user's own business.
-        base_model=None if Path(backbone).exists() else str(backbone),
-    )
     tables = {"results": json.dumps(results, indent=2), "recipe": json.dumps(recipe, indent=2)}
-    return _CARD.format(metadata=metadata.to_yaml(), credit=credit, **tables)
+    return _CARD.format(metadata=_metadata(backbone, "feature-extraction"), credit=credit, **tables)
+
+
+def task_card(start: str | Path, credit: str, results: dict[str, Any]) -> str:
+    task = results["task"]
+    return _TASK_CARD.format(
+        metadata=_metadata(start, "text-classification" if task == "classification" else "feature-extraction"),
+        task=task,
+        credit=credit,
+        function="recommend" if task == "links" else "predict",
+        results=json.dumps(results, indent=2),
+    )
+
+
+def _metadata(start: str | Path, pipeline: str) -> str:
+    # A folder's path means nothing to a reader, and is the user's own business.
+    base_model = None if Path(start).exists() else str(start)
+    tags = ["linklm", "patton"]
+    return ModelCardData(library_name="transformers", pipeline_tag=pipeline, tags=tags, base_model=base_model).to_yaml()

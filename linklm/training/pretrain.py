@@ -1,19 +1,19 @@
 """`linklm pretrain`."""
 
-import hashlib
 import json
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from transformers import set_seed
 
+from ..cache import digest
+from ..checkpoints import backbone_of, links_key, require_task
 from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
 from ..network.prepare import prepare
-from ..outputs import check_output_dir, removed_if_unused, staged
+from ..outputs import removed_if_unused, staged
 from ..ranking import HeldOutLinks
 from .arguments import check_settings, defining_settings, training_arguments
 from .card import model_card
@@ -54,12 +54,7 @@ def pretrain(
         What `train_results.json` holds.
     """
     output_dir = Path(output_dir).expanduser()
-    if not RunFolder.has_run(output_dir):
-        check_output_dir(output_dir, overwrite)
-    if output_dir.resolve() in Path(model_name_or_path).resolve().parents and Path(model_name_or_path).exists():
-        raise ValueError(
-            f"{model_name_or_path} lies inside {output_dir}, and would be lost: choose another --output_dir."
-        )
+    RunFolder.check(output_dir, model_name_or_path, overwrite)
     is_demo = (
         network is None
         and not settings
@@ -70,7 +65,8 @@ def pretrain(
         trainer = build_trainer(
             network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
         )
-        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite)
+        notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
+        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, **notes)
         if run.finished:
             results = json.loads((output_dir / RESULTS_FILE).read_bytes())
             _print_scores(results)
@@ -100,6 +96,7 @@ def build_trainer(
     """The trainer that `pretrain` runs, with its model, collator and validation links."""
     chosen = Recipe.named(recipe, **{name: settings.pop(name) for name in RECIPE_SETTINGS & set(settings)})
     check_settings(settings, max_minutes)
+    require_task(model_name_or_path, [None], "give --model_name_or_path the checkpoint that it started from")
     seed = settings.get("seed", 42)
     set_seed(seed)
     model = chosen.start_model(model_name_or_path)
@@ -161,10 +158,7 @@ def _print_scores(results: dict[str, Any]) -> None:
 def _fingerprint(trainer: PattonTrainer, settings: dict[str, Any], max_minutes: float | None) -> str:
     """A hash of all that a run reads: its starting weights, its tokens and links, and its settings."""
     collator = trainer.collator
-    chosen = [asdict(collator.recipe), defining_settings(settings), max_minutes]
-    digest = hashlib.sha256(json.dumps(chosen, default=str).encode())
-    weights = (weight.detach().cpu().numpy() for weight in trainer.pretraining.parameters())
     data = collator.tokens.ids, collator.tokens.lengths, collator.links, *trainer.validation.queries.values()
-    for array in (*weights, *data):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    return digest(
+        asdict(collator.recipe), defining_settings(settings), max_minutes, *trainer.pretraining.parameters(), *data
+    )

@@ -7,6 +7,8 @@ from typing import Any
 from modeling_patton import PattonForPretraining
 from modeling_patton.backbones import read_config, trained_pooling
 
+from ..checkpoints import hub_backbone
+
 DEFAULT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -37,13 +39,17 @@ class Recipe:
     identity_values: bool = _setting(True, "Start the graph attention's value projection at the identity.")
     graph_lr_factor: float = _setting(10.0, "The graph attention's learning rate, as a multiple of the others'.")
     train_word_embeddings: bool = _setting(False, "Update the word embeddings, and give the word head its own copy.")
+    start_share: float = _setting(0.25, "The most that the starting weights count in the saved ones.")
     smoothing_weights: list[float] = field(
-        default_factory=lambda: [1.0, 1.0],
+        default_factory=lambda: [0.8, 0.5],
         metadata={"help": "For `embed`: the weight of the neighbours' mean, by hop."},
     )
+    smoothing_hub_discount: float = _setting(0.5, "In that mean, a neighbour counts by its degree to minus this power.")
+    smoothing_signature: float = _setting(1.0, "The length of the random vector that marks each neighbour in it.")
+    smoothing_popularity: float = _setting(0.025, "A smoothed vector's length is 1 + its degree, to this power.")
 
     def __post_init__(self) -> None:
-        for name in ("mask_probability", "neighbor_depth_share", "neighbor_dropout", "dropout"):
+        for name in ("mask_probability", "neighbor_depth_share", "neighbor_dropout", "dropout", "start_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"--{name} is {getattr(self, name)}: use a share from 0 to 1.")
         if self.refresh_ratio <= 0:
@@ -66,8 +72,8 @@ class Recipe:
             hidden_dropout_prob=self.dropout,
             attention_probs_dropout_prob=self.dropout,
             tie_word_embeddings=not self.train_word_embeddings,
-            smoothing_weights=self.smoothing_weights,
-            **{name: getattr(self, name) for name in shared},
+            backbone=hub_backbone(backbone),
+            **{name: value for name, value in vars(self).items() if name in shared or name.startswith("smoothing_")},
         )
         model.get_input_embeddings().requires_grad_(self.train_word_embeddings)
         return model
@@ -93,6 +99,7 @@ RECIPES = {
         identity_values=False,
         graph_lr_factor=1.0,
         train_word_embeddings=True,
+        start_share=0.0,
         smoothing_weights=[],
     ),
 }

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from transformers.trainer import TRAINER_STATE_NAME
 
+from ..checkpoints import RUN_FILE, recorded
 from ..outputs import check_output_dir, staged
 
 RESULTS_FILE = "train_results.json"
-_RUN_FILE = "run.json"
 
 
 class RunFolder:
@@ -18,18 +18,23 @@ class RunFolder:
 
     Args:
         fingerprint: a hash of the run's model, network and settings.
+        notes: kept beside it, for `checkpoints.recorded`.
     """
 
-    def __init__(self, path: Path, fingerprint: str, overwrite: bool) -> None:
-        self.path = path
-        self._record = json.dumps({"fingerprint": fingerprint})
-        self._ours = not overwrite and self.has_run(path) and (path / _RUN_FILE).read_bytes() == self._record.encode()
+    def __init__(self, path: Path, fingerprint: str, overwrite: bool, **notes: str | None) -> None:
+        self.path, self.fingerprint, self.overwrite = path, fingerprint, overwrite
+        self._record = json.dumps({"fingerprint": fingerprint, **notes})
+        self._ours = not overwrite and recorded(path, "fingerprint") == fingerprint
         if not self._ours:
             check_output_dir(path, overwrite)
 
     @staticmethod
-    def has_run(path: Path) -> bool:
-        return (path / _RUN_FILE).is_file()
+    def check(path: Path, model: str | Path, overwrite: bool) -> None:
+        """The refusals that need no fingerprint, and so can come before any slow work."""
+        if not (path / RUN_FILE).is_file():
+            check_output_dir(path, overwrite)
+        if path.resolve() in Path(model).resolve().parents and Path(model).exists():
+            raise ValueError(f"{model} lies inside {path}, and would be lost: choose another --output_dir.")
 
     @property
     def finished(self) -> bool:
@@ -51,11 +56,14 @@ class RunFolder:
         if self._ours:
             return
         (self.path / RESULTS_FILE).unlink(missing_ok=True)
+        self.remove_checkpoints()
+        with staged(self.path) as scratch:
+            (scratch / RUN_FILE).write_text(self._record, encoding="utf-8")
+        self._ours = True
+
+    def remove_checkpoints(self) -> None:
         for folder in self._checkpoints():
             shutil.rmtree(folder)
-        with staged(self.path) as scratch:
-            (scratch / _RUN_FILE).write_text(self._record, encoding="utf-8")
-        self._ours = True
 
     def _checkpoints(self) -> list[Path]:
         folders = [folder for folder in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", folder.name)]

@@ -15,6 +15,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerStat
 from transformers.trainer import TRAINER_STATE_NAME
 
 from modeling_patton import PattonForPretraining
+from modeling_patton.modeling_patton import PattonPreTrainedModel
 
 from ..encoding.encoder import Encoder
 from ..encoding.hardware import keep_freed_memory
@@ -26,9 +27,22 @@ from .store import NeighborStore
 
 _STORE_FILE = "neighbor_store.safetensors"
 UNLIMITED_STEPS = 10**9
+_PASSES_FOR_FULL_SHARE = 4
 # Past this, a step recomputes its activations in the backward pass, which takes a third longer.
 _MAX_ACTIVATION_BYTES = 6 * 2**30
 _ACTIVATIONS_A_LAYER = 21  # in widths, for each token
+
+
+def limit_memory(model: PattonPreTrainedModel, batch: dict[str, Tensor], dtype: torch.dtype) -> None:
+    """Have `model` recompute its activations, if those of a batch like this one would be too large."""
+    config = model.config
+    token_layers = batch["attention_mask"].sum() * config.num_hidden_layers
+    if "neighbor_attention_mask" in batch:
+        token_layers += batch["neighbor_attention_mask"].sum() * config.num_neighbor_states
+    if token_layers * config.hidden_size * _ACTIVATIONS_A_LAYER * dtype.itemsize > _MAX_ACTIVATION_BYTES:
+        # transformers renamed this method within the range of versions that is supported.
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)()
 
 
 class PattonTrainer(Trainer):
@@ -66,7 +80,7 @@ class PattonTrainer(Trainer):
         self.expected_steps = 0
         size = min(args.train_batch_size, len(collator.links))
         self._trial_batch = collator(np.random.default_rng(0).choice(collator.links, size, replace=False))
-        self._limit_memory(self._trial_batch)
+        limit_memory(model, self._trial_batch, self.dtype)
 
     def estimate(self) -> tuple[int, float]:
         """The steps and seconds that a whole run should take, from timing a trial batch that changes no weight."""
@@ -100,6 +114,11 @@ class PattonTrainer(Trainer):
             before_saving: called before each checkpoint is written.
         """
         self._before_saving = before_saving
+        patton = self.pretraining.patton
+        averaged = [*patton.embeddings.parameters(), *patton.layers.parameters()] * bool(
+            self.collator.recipe.start_share
+        )
+        starts = {weight: weight.detach().to("cpu", copy=True) for weight in averaged if weight.requires_grad}
         if checkpoint is not None:
             self.state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
             self.progress.restore(self.state)
@@ -114,6 +133,8 @@ class PattonTrainer(Trainer):
             with contextlib.closing(self.progress):
                 self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         self.check_finite(*self.pretraining.parameters())
+        if not self.args.load_best_model_at_end:
+            self._move_back(starts)
         return self.progress.counts.loss / self.state.global_step
 
     def link_scores(self, prefix: str, neighbors: bool = True) -> dict[str, float]:
@@ -183,15 +204,13 @@ class PattonTrainer(Trainer):
             self.store.save(folder / _STORE_FILE)
         super()._save_checkpoint(model, trial)
 
-    def _limit_memory(self, batch: dict[str, Tensor]) -> None:
-        config = self.pretraining.config
-        token_layers = batch["attention_mask"].sum() * config.num_hidden_layers
-        if "neighbor_attention_mask" in batch:
-            token_layers += batch["neighbor_attention_mask"].sum() * config.num_neighbor_states
-        if token_layers * config.hidden_size * _ACTIVATIONS_A_LAYER * self.dtype.itemsize > _MAX_ACTIVATION_BYTES:
-            # transformers renamed this method within the range of versions that is supported.
-            enable = getattr(self.pretraining, "activation_checkpointing_enable", None)
-            (enable or self.pretraining.gradient_checkpointing_enable)()
+    @torch.no_grad()
+    def _move_back(self, starts: dict[torch.nn.Parameter, Tensor]) -> None:
+        """A run that scores each link many times learns them by heart. Averaging with the start undoes some of that."""
+        passes = self.progress.counts.pairs / len(self.collator.links)
+        share = self.collator.recipe.start_share * min(passes / _PASSES_FOR_FULL_SHARE, 1)
+        for weight, start in starts.items():
+            weight.lerp_(start.to(weight.device), share)
 
     def _empty_store(self) -> NeighborStore | None:
         if not self.collator.defer_neighbors:

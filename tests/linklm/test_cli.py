@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,12 @@ def test_tables_become_vectors_and_prepare_needs_no_torch(backbone):
         ("pretrain --network {network} --push_to_hub --output_dir out", ["--push_to_hub"]),
         ("pretrain --network {network} --output_dir gpt", ["gpt", "--overwrite"]),
         ("embed --model gpt --network {network} --output out/vectors.csv", ["'gpt'", "linklm pretrain"]),
+        ("finetune --task classification --model gpt --network {network} --output_dir out", ["no classes"]),
+        ("finetune --task retrieval --model gpt --network {network} --output_dir out", ["no tags", "--tags_column"]),
+        ("finetune --task links --model gpt --network {network} --output_dir out", ["no second relation"]),
+        ("predict --model gpt --network {network} --output out/labels.csv", ["not fine-tuned", "linklm finetune"]),
+        ("recommend --model gpt --network {network} --ids n1 nobody", ["no id 'nobody'"]),
+        ("evaluate --model gpt --network {network} --task reranking", ["no tags"]),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_no_output(network_dir, capfd, command, words):
@@ -69,6 +76,24 @@ def test_bad_input_gets_one_line_and_leaves_no_output(network_dir, capfd, comman
     assert caught.value.code in (1, 2)
     assert all(word in line for word in words), line
     assert not Path("out").exists()
+
+
+def test_each_task_command_runs_from_its_flags(checkpoint, labelled, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    labelled.save("network")
+    flags = f"--task classification --model {checkpoint} --network network --shots 3 --num_seeds 2"
+    monkeypatch.setattr(sys, "argv", ["run_finetune.py", *flags.split(), "--output_dir", "classifier"])
+    runpy.run_path(str(EXAMPLE.with_name("run_finetune.py")), run_name="__main__")
+    assert "over 2 seeds: test_macro_f1" in capsys.readouterr().out
+
+    def printed(command):
+        main(command.split())
+        return capsys.readouterr().out
+
+    assert printed("predict --model classifier --network network --ids n1").startswith("id,label,score\nn1,class 0,")
+    assert "Saved 723 rows" in printed(f"recommend --model {checkpoint} --network network --top_k 3 --output links.csv")
+    assert "label frequency" in printed(f"evaluate {flags}")
+    assert list(json.loads(printed(f"evaluate {flags} --json --no_baselines"))["tasks"]) == ["classification"]
 
 
 def test_the_launchers_limit_of_one_thread_is_lifted(monkeypatch):

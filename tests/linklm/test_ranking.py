@@ -2,14 +2,14 @@ import numpy as np
 import torch
 
 from linklm.network.graph import Graph
-from linklm.ranking import HeldOutLinks, rank_links
+from linklm.ranking import HeldOutLinks, by_similarity, rank_links
 
 
 def test_known_links_and_the_source_are_left_out_and_ties_count_half():
     vectors = torch.tensor([[9.0], [5], [4], [3], [3], [-1]])
     known = Graph(np.array([[2, 0]]), 12)
-    ranks = rank_links(vectors, np.arange(0, 12, 2), np.array([[0, 4], [0, 6], [0, 10], [10, 0]]), known)
-    assert ranks.tolist() == [1, 2.5, 4, 5]
+    candidates, queries = np.arange(0, 12, 2), np.array([[0, 4], [10, 0], [0, 6], [0, 10]])
+    assert rank_links(by_similarity(vectors, candidates), candidates, queries, known).ranks.tolist() == [1, 5, 2.5, 4]
 
 
 def test_validation_is_capped_seeded_and_blind_to_test_links(network):

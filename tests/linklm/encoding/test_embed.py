@@ -2,14 +2,15 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from torch.nn import functional as F
-from transformers import AutoModel
+from transformers import AutoConfig, AutoModel, DistilBertConfig, DistilBertModel
 
 import linklm
 from linklm import Network
-from linklm.encoding import encoder, hardware
+from linklm.encoding import encoder, hardware, smoothing
 from linklm.encoding.tokens import Tokens
 from modeling_patton import PattonModel
 
@@ -35,17 +36,37 @@ def test_a_network_equals_one_plain_call_a_node(checkpoint, network, tokenizer):
         torch.testing.assert_close(vectors[node], model(**inputs).pooler_output[0])
 
 
-def test_smoothing_adds_the_neighbours_mean_at_each_hop(checkpoint, network):
-    expected, mean = embed(checkpoint, network, smoothing=False), F.normalize(adjacency(network), p=1)
-    for weight in json.loads((checkpoint / "config.json").read_text())["smoothing_weights"]:
-        expected = F.normalize(expected + weight * mean @ expected)
+def test_smoothing_adds_the_neighbours_weighted_mean_at_each_hop(checkpoint, network):
+    config, degrees = AutoConfig.from_pretrained(checkpoint), adjacency(network).sum(1)
+    expected = embed(checkpoint, network, smoothing=False)
+    mean = F.normalize(adjacency(network) * degrees.clamp(min=1) ** -config.smoothing_hub_discount, p=1)
+    marks = config.smoothing_signature * smoothing.signatures(network.nodes["id"], config.hidden_size)
+    for hop, weight in enumerate(config.smoothing_weights):
+        expected = F.normalize(expected + weight * mean @ (expected + marks * (hop == 0)))
+    expected *= (1 + degrees[:, None]) ** config.smoothing_popularity
     torch.testing.assert_close(embed(checkpoint, network), expected)
+
+
+def test_signatures_follow_the_id_alone_and_are_nearly_orthogonal():
+    ids = [str(number) for number in range(200)]
+    marks = smoothing.signatures(pa.chunked_array([ids]), 384)
+    torch.testing.assert_close(smoothing.signatures(pa.chunked_array([ids[:49:-1]]), 384), marks[50:].flip(0))
+    assert (marks @ marks.T - torch.eye(200)).abs().max() < 0.3
+
+
+def test_an_ordinary_encoder_gives_its_own_mean_pooled_vectors(tokenizer, tmp_path):
+    config = DistilBertConfig(vocab_size=len(tokenizer), dim=16, n_layers=1, n_heads=2, hidden_dim=16)
+    model, texts = DistilBertModel(config).eval(), ["w1", "w2 w3 w4"]
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    alone = [model(tokenizer([text], return_tensors="pt").input_ids).last_hidden_state.mean(1) for text in texts]
+    torch.testing.assert_close(embed(tmp_path, texts=texts), F.normalize(torch.cat(alone)))
 
 
 def test_vectors_depend_on_neither_the_batches_nor_where_they_are_kept(checkpoint, network, monkeypatch):
     expected = embed(checkpoint, network)
     monkeypatch.setattr(encoder, "_CPU_BATCH_TOKENS", 50)
-    monkeypatch.setattr(encoder, "_SMOOTHING_CHUNK", 7)
+    monkeypatch.setattr(smoothing, "_CHUNK", 7)
     monkeypatch.setattr(hardware, "_MAX_BYTES_IN_MEMORY", 0)
     torch.testing.assert_close(embed(checkpoint, network), expected)
 
@@ -81,7 +102,7 @@ def test_a_new_document_gets_the_vector_that_it_would_have_in_the_network(checkp
     whole = Network.from_tables(pd.concat([nodes, new_nodes]), pd.concat([edges, new_edges]))
     linked = embed(checkpoint, network, new_nodes=new_nodes, new_edges=new_edges)
     torch.testing.assert_close(linked, embed(checkpoint, whole)[-2:])
-    assert "1 links to unknown ids" in capsys.readouterr().out
+    assert "1 links to unknown ids" in capsys.readouterr().err
     bare = embed(checkpoint, texts=["w3 w4", "w50"])
     torch.testing.assert_close(embed(checkpoint, new_nodes=new_nodes), bare)
     torch.testing.assert_close(embed(checkpoint, network, new_nodes=new_nodes), bare)

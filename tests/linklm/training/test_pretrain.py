@@ -13,6 +13,7 @@ from linklm.network.edges import TRAIN
 from linklm.training import progress
 from linklm.training.pretrain import build_trainer
 from linklm.training.trainer import PattonTrainer
+from modeling_patton import PattonModel
 
 
 def assert_same_weights(first, second):
@@ -176,3 +177,14 @@ def test_a_backbone_without_a_tokenizer_needs_one_named(train, backbone, tmp_pat
 def test_training_on_cuda_finds_held_out_links_better(train, tmp_path):
     results = train(tmp_path, max_steps=60, learning_rate=2e-3, use_cpu=False, bf16=torch.cuda.is_bf16_supported())
     assert results["eval_link_mrr"] > 1.5 * results["before_link_mrr"]
+
+
+def test_the_saved_weights_move_back_towards_the_start_as_links_repeat(train, backbone, network, tmp_path):
+    results = train(tmp_path, max_steps=4, learning_rate=1e-2, start_share=0.5)
+    share = 0.5 * results["train_samples"] / len(network.links("train")) / 4
+    start, last, saved = (
+        PattonModel.from_backbone(folder).layers[0].qkv.weight
+        for folder in (backbone, tmp_path / "checkpoint-4", tmp_path)
+    )
+    assert 0.05 < share < 0.5
+    torch.testing.assert_close(saved, (1 - share) * last + share * start)

@@ -1,0 +1,67 @@
+"""Results that are slow to compute, kept on disk under a hash of all that they depend on."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from huggingface_hub import constants
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from .outputs import staged
+
+# Raise it when a cached computation changes.
+_VERSION = 1
+_MAX_BYTES = 8 * 2**30
+
+
+def digest(*parts: Any) -> str:
+    """A hash of arrays, tensors, Arrow columns and whatever JSON can hold."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            part = part.detach().cpu().flatten().view(torch.uint8).numpy()
+        if isinstance(part, np.ndarray):
+            hashed.update(str(part.shape).encode())
+            hashed.update(np.ascontiguousarray(part).ravel().data)
+        elif isinstance(part, pa.Array | pa.ChunkedArray):
+            for start in range(0, len(part), 65536):
+                hashed.update(json.dumps(part[start : start + 65536].to_pylist()).encode())
+        else:
+            hashed.update(json.dumps(part, default=str, sort_keys=True).encode())
+    return hashed.hexdigest()
+
+
+def cached(key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """What `compute` gave for this `key` before, or gives now. A damaged or unwritable cache only costs time."""
+    folder = Path(os.environ.get("LINKLM_CACHE") or Path(constants.HF_ASSETS_CACHE, "linklm")).expanduser()
+    path = folder / f"linklm-{_VERSION}-{key}.safetensors"
+    with contextlib.suppress(OSError, SafetensorError):
+        tensors = load_file(path)
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return tensors
+    tensors = compute()
+    with contextlib.suppress(OSError, SafetensorError):
+        _make_room(folder)
+        with staged(folder) as scratch:
+            save_file(tensors, scratch / path.name)
+    return tensors
+
+
+def _make_room(folder: Path) -> None:
+    """Delete the entries that were used longest ago."""
+    size = 0
+    for file in sorted(folder.glob("linklm-*.safetensors"), key=os.path.getmtime, reverse=True):
+        if size > _MAX_BYTES:
+            file.unlink()
+        else:
+            size += file.stat().st_size

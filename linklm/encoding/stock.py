@@ -1,0 +1,79 @@
+"""Ordinary text encoders, made to answer as a `PattonModel` without graph attention does."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AutoModel
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from modeling_patton import PattonConfig, PattonModel
+from modeling_patton.backbones import stored_config, trained_pooling
+
+from ..checkpoints import is_patton
+
+
+class StockModel(nn.Module):
+    """Any encoder that `AutoModel` loads without remote code. It gives unit vectors, and only runs forward."""
+
+    def __init__(self, name: str | Path, pooling: str) -> None:
+        super().__init__()
+        try:
+            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"Cannot load '{name}' as a text encoder: give the --output_dir of `linklm pretrain`, "
+                "or a whole model that needs no remote code."
+            ) from error
+        stock = self.model.config
+        if stock.is_encoder_decoder:
+            self.model = self.model.get_encoder()
+        self.config = PattonConfig(
+            vocab_size=stock.vocab_size,
+            hidden_size=stock.hidden_size,
+            # RoBERTa's family keeps its first two positions for padding.
+            max_position_embeddings=getattr(stock, "max_position_embeddings", 514) - 2,
+            use_graph_attention=False,
+            pooling=pooling,
+            similarity="cosine",
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> BaseModelOutputWithPooling:
+        hidden = self.model(input_ids=input_ids, attention_mask=attention_mask.long()).last_hidden_state.float()
+        pooled = hidden[:, 0] if self.config.pooling == "cls" else (hidden * attention_mask[..., None]).sum(1)
+        return BaseModelOutputWithPooling(pooler_output=F.normalize(pooled))
+
+
+def encoder_settings(name: str | Path, use_graph_attention: bool | None) -> dict[str, Any]:
+    """For `from_backbone`: a PATTON checkpoint stays as it is, and another encoder gives its own vectors.
+
+    Args:
+        use_graph_attention: overrides the model. On a plain backbone, it gives untrained GraphFormers.
+    """
+    settings: dict[str, Any] = {}
+    if not is_patton(name):
+        by_authors = "GraphFormers" in str(stored_config(name).get("architectures"))
+        settings = {
+            "use_graph_attention": by_authors,
+            "pooling": trained_pooling(name) or "mean",
+            "similarity": "dot" if by_authors else "cosine",
+            "similarity_scale": 1.0 if by_authors else 20.0,
+        }
+    return settings if use_graph_attention is None else {**settings, "use_graph_attention": use_graph_attention}
+
+
+def load_encoder(name: str | Path, use_graph_attention: bool | None = None) -> PattonModel | StockModel:
+    settings = encoder_settings(name, use_graph_attention)
+    is_bert = stored_config(name).get("model_type", "bert") in ("bert", PattonConfig.model_type)
+    if not (is_bert or use_graph_attention):
+        return StockModel(name, settings["pooling"])
+    # Graph attention that the model lacks starts at random, and must be the same each time.
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return PattonModel.from_backbone(name, **settings)

@@ -1,0 +1,110 @@
+"""Scores for classes and for rankings, as shares from 0 to 1."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+RANKING_SCORES = ("mrr", "precision@1", "recall@50", "recall@100", "ndcg@5", "ndcg@10")
+_CELLS_A_CHUNK = 2**22
+
+
+def classification_scores(predictions: ArrayLike, references: ArrayLike) -> dict[str, float]:
+    """Macro-F1 over the classes that occur on either side, and micro-F1, which for one class a node is accuracy."""
+    classes, codes = np.unique(np.stack([np.asarray(predictions), np.asarray(references)]), return_inverse=True)
+    predicted, true = codes
+    hits = np.bincount(true[predicted == true], minlength=len(classes))
+    return {
+        "macro_f1": float(np.mean(2 * hits / np.bincount(codes.ravel()))),
+        "micro_f1": float(hits.sum() / len(true)),
+    }
+
+
+class Places(NamedTuple):
+    """Where each right answer stands in its query's ranking. Each field is `[answers]`.
+
+    Args:
+        above: how many candidates score higher.
+        level: how many score the same, the answer included.
+    """
+
+    query: NDArray
+    above: NDArray
+    level: NDArray
+
+    @classmethod
+    def of(cls, scores: NDArray, queries: NDArray, columns: NDArray) -> Self:
+        """Place the answers `scores[queries, columns]` in their rows. A score of -inf is no candidate."""
+        wanted = scores[queries, columns]
+        if np.isnan(wanted).any():
+            raise FloatingPointError("A score is not a number. If the model was in training, lower --learning_rate.")
+        above, reached = np.empty((2, len(queries)), np.int64)
+        size = _CELLS_A_CHUNK // scores.shape[1] + 1
+        for start in range(0, len(queries), size):
+            part = slice(start, start + size)
+            rows = scores[queries[part]]
+            above[part] = (rows > wanted[part, None]).sum(1, np.int32)
+            reached[part] = (rows >= wanted[part, None]).sum(1, np.int32)
+        return cls(queries, above, reached - above)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Join parts that each number their queries from 0."""
+        shifted, offset = [], 0
+        for part in parts:
+            shifted.append(part._replace(query=part.query + offset))
+            offset += part.query.max(initial=-1) + 1
+        return cls(*map(np.concatenate, zip(*shifted, strict=True)))
+
+    @property
+    def ranks(self) -> NDArray:
+        """From 1. Ties share their mean rank, so a model that scores everything alike gains nothing."""
+        return self.above + (self.level + 1) / 2
+
+    def scores(self, names: Sequence[str]) -> dict[str, float]:
+        """Means over the queries of `mrr`, `precision@k`, `recall@k` and `ndcg@k`.
+
+        Those with a cut-off are averaged over every order of the ties.
+        """
+        _, query, answers = np.unique(self.query, return_inverse=True, return_counts=True)
+        if not len(answers):
+            raise ValueError("No query has a right answer, so there is nothing to score.")
+        return {name: float(self._by_query(name, query, answers).mean()) for name in names}
+
+    def _by_query(self, name: str, query: NDArray, answers: NDArray) -> NDArray:
+        if name == "mrr":
+            best = np.zeros(len(answers))
+            np.maximum.at(best, query, 1 / self.ranks)
+            return best
+        if not (match := re.fullmatch(r"(precision|recall|ndcg)@([1-9]\d*)", name)):
+            raise ValueError(f"There is no score {name!r}: use mrr, precision@k, recall@k or ndcg@k.")
+        kind, cutoff = match[1], int(match[2])
+        gains = 1 / np.log2(np.arange(cutoff) + 2) if kind == "ndcg" else np.ones(cutoff)
+        total = np.append(0, gains.cumsum())
+        earned = (total.take(self.above + self.level, mode="clip") - total.take(self.above, mode="clip")) / self.level
+        whole = {
+            "precision": np.full(len(answers), cutoff),
+            "recall": answers,
+            "ndcg": total.take(answers, mode="clip"),
+        }[kind]
+        return np.bincount(query, earned) / whole
+
+
+def ranking_scores(scores: ArrayLike, labels: ArrayLike, names: Sequence[str] = RANKING_SCORES) -> dict[str, float]:
+    """Score `[queries, candidates]`, whose labels are 1 for right, 0 for wrong, and negative for an empty slot."""
+    labels = np.asarray(labels)
+    return Places.of(np.where(labels < 0, -np.inf, np.asarray(scores)), *np.nonzero(labels > 0)).scores(names)
+
+
+def ranking_metrics(*names: str) -> Callable[[Any], dict[str, float]]:
+    """A `compute_metrics` that gives the ranking scores `names`."""
+    return lambda prediction: ranking_scores(prediction.predictions, prediction.label_ids, names)
+
+
+def compute_metrics(prediction: Any) -> dict[str, float]:
+    """For a `Trainer` with `PattonForSequenceClassification` or `PattonForRetrieval`."""
+    if prediction.label_ids.ndim == 1:
+        return classification_scores(prediction.predictions.argmax(1), prediction.label_ids)
+    return ranking_scores(prediction.predictions, prediction.label_ids)

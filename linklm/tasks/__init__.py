@@ -1,0 +1,1 @@
+"""What an encoder is for: classes, tags and links."""

@@ -1,0 +1,118 @@
+"""`linklm evaluate`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..checkpoints import backbone_of, is_patton, links_key, recorded, require_task, task_of
+from ..encoding.embedder import Embedder
+from ..encoding.vectors import NetworkVectors
+from ..network.network import Network
+from .comparison import Comparison
+from .fitted import Fitted
+from .registry import TASKS, make_task, task_class
+from .report import check_report_path, write_report
+from .summary import seeds_from
+from .task import Task, UnsupportedTaskError
+
+
+def evaluate(
+    model: str | Path,
+    network: str | Path | Network,
+    *,
+    task: str | Sequence[str] | None = None,
+    output: str | Path | None = None,
+    shots: int | None = None,
+    relation: str | None = None,
+    split: str = "test",
+    num_seeds: int = 3,
+    seed: int = 42,
+    compare: Sequence[str | Path] = (),
+    baselines: bool = True,
+    use_graph_attention: bool | None = None,
+    max_length: int | None = None,
+    bf16: bool | None = None,
+    use_cpu: bool = False,
+) -> dict[str, Any]:
+    """Score a model beside the baselines, on each task that the network supports. Only training links are seen.
+
+    Args:
+        model: a checkpoint or an ordinary encoder. One from `finetune` is scored as it is, on its own task.
+        task: only these. `"links"` is the network's own relation and each other one, or only `relation`.
+        output: a JSON file to write, or a table in Parquet, CSV or JSON Lines.
+        shots: by default 8 a class, 16 for retrieval, and 32 for reranking and a second relation.
+        split: `"test"`, or `"validation"` for choosing settings.
+        compare: more encoders to score as baselines.
+        baselines: without them, only the model and `compare` are scored.
+        use_graph_attention: overrides the model. On a plain backbone, it gives untrained GraphFormers.
+
+    Returns:
+        `split`, `notes`, and `tasks`, which has each one's `examples`, `shots`, and `scores` by system, from 0 to 1.
+    """
+    check_report_path(output)
+    if split not in ("test", "validation"):
+        raise ValueError(f"--split is {split!r}: use test or validation.")
+    seeds = seeds_from(seed, num_seeds)
+    names = [task] if isinstance(task, str) else list(task or [])
+    for name in names:
+        task_class(name)
+        require_task(
+            model, [None, name], f"leave out --task {name}, or give --model the checkpoint that it started from"
+        )
+    network, fitted = Network.load(network), Fitted.load(model) if task_of(model) else None
+    notes: list[str] = []
+    if fitted:
+        tasks = [make_task(str(fitted.config.task), network, fitted.config.shots, fitted.config.relation)]
+    else:
+        tasks = _tasks(names, network, shots, relation, notes)
+
+    links = network.links("train")
+    if recorded(model, "links") not in (None, links_key(network)):
+        notes.append("The model was pretrained on other links. If they include held-out ones, its scores are too high.")
+    embedder = Embedder(model, max_length, bf16, use_cpu, use_graph_attention=use_graph_attention)
+
+    def vectors_of(name: str | Path) -> NetworkVectors:
+        other = Embedder(name, None, bf16, use_cpu)
+        other.max_length = min(embedder.max_length, other.config.max_position_embeddings)
+        return NetworkVectors(other, network, links)
+
+    encoders = {str(name): vectors_of(name) for name in ([compare] if isinstance(compare, str | Path) else compare)}
+    backbone = backbone_of(model) if baselines else None
+    if backbone and not (Path(backbone).is_absolute() and not Path(backbone).exists()):
+        encoders = {"backbone": vectors_of(backbone), **encoders}
+    elif baselines and is_patton(model):
+        notes.append("The model's backbone is not known here. To score it too, give it with --compare.")
+
+    comparison = Comparison(NetworkVectors(embedder, network, links), encoders, baselines, split)
+    scored = {}
+    if not fitted and "links" in (names or TASKS) and relation in (None, *network.relations):
+        scored["links"] = comparison.own_links()
+    scored |= {each.title: comparison.task(each, seeds, fitted) for each in tasks}
+    empty = [f"There are no {split} examples for {title}" for title, result in scored.items() if not result["examples"]]
+    if len(empty) == len(scored):
+        unseen = " that the model has not trained on: its held-out scores are in its train_results.json"
+        raise ValueError(f"{empty[0]}{unseen if fitted else ': label more nodes, hold out links, or lower --shots'}.")
+    notes += [*(f"{note}." for note in empty), *(each.note for each in tasks if each.note)]
+    report = {
+        "split": split,
+        "tasks": {key: value for key, value in scored.items() if value["examples"]},
+        "notes": notes,
+    }
+    write_report(report, output)
+    return report
+
+
+def _tasks(names: list[str], network: Network, shots: int | None, relation: str | None, notes: list[str]) -> list[Task]:
+    """The few-shot tasks. One that the network cannot support is an error if it was asked for, and otherwise a note."""
+    network.links(relation=relation)
+    relations = [name for name in network.other_relations if relation in (None, name)]
+    tasks = []
+    for name in dict.fromkeys(names or TASKS):
+        for each in relations if name == "links" else [None]:
+            try:
+                tasks.append(make_task(name, network, TASKS[name].usual_shots if shots is None else shots, each))
+            except UnsupportedTaskError as error:
+                if names and each == (relation if name == "links" else None):
+                    raise
+                notes.append(f"Skipped {name}. {error}")
+    return tasks

@@ -1,0 +1,83 @@
+"""Training a head on inputs that were computed beforehand."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from modeling_patton.retrieval import EvidenceHead
+
+_MIN_STEPS, _MIN_EPOCHS = 120, 5
+_EVIDENCE_PRIOR = 0.5
+
+
+@dataclass(frozen=True)
+class HeadTraining:
+    """It takes seconds, on the CPU and in fp32.
+
+    Args:
+        settings: the user's `TrainingArguments`.
+    """
+
+    seed: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def run(
+        self,
+        head: nn.Module,
+        inputs: dict[str, Tensor],
+        num_train: int,
+        penalty: Callable[[], Tensor],
+        batch_size: int,
+        learning_rate: float,
+    ) -> None:
+        """Train on the first `num_train` rows of `inputs`, and keep the weights with the lowest loss on the others."""
+        # These take seconds to import, and a query that finds its head in the cache needs neither.
+        from transformers import TrainingArguments
+
+        from .trainer import TaskTrainer, selection_settings
+
+        rows = range(len(inputs["labels"]))
+        steps = max(_MIN_STEPS, _MIN_EPOCHS * math.ceil(num_train / batch_size))
+        chosen = {
+            "max_steps": -1 if "num_train_epochs" in self.settings else steps,
+            "per_device_train_batch_size": batch_size,
+            "per_device_eval_batch_size": batch_size,
+            "learning_rate": learning_rate,
+            "max_grad_norm": 0,
+            "save_strategy": "no",
+            "save_only_model": True,
+            "logging_strategy": "no",
+            **selection_settings(num_train < len(rows), 1 / 4, "loss"),
+            **self.settings,
+            **(selection_settings(False, 0, "") if num_train == len(rows) else {}),
+            **{"use_cpu": True, "bf16": False, "fp16": False, "disable_tqdm": True, "seed": self.seed},
+        }
+
+        def collate(picked: list[int]) -> dict[str, Tensor]:
+            index = torch.tensor(picked)
+            return {name: values.index_select(0, index) for name, values in inputs.items()}
+
+        with tempfile.TemporaryDirectory() as folder, torch.enable_grad():
+            args = TrainingArguments(folder, **chosen)
+            TaskTrainer(head, args, collate, rows[:num_train], rows[num_train:], penalty).train()
+
+    def run_on_evidence(self, head: EvidenceHead, inputs: dict[str, Tensor], num_train: int) -> None:
+        """Standardise the evidence, and train. The fewer the examples, the nearer the weights stay to their start."""
+        if not num_train:
+            return
+        given = inputs["evidence"][:num_train][inputs["labels"][:num_train] >= 0]
+        head.mean, head.deviation = given.mean(0), given.std(0, correction=0)
+        # Evidence that never varies here teaches nothing, so it must not count when it varies later.
+        head.deviation[head.deviation < 1e-5] = 1e6
+        start = parameters_to_vector(head.parameters()).detach()
+
+        def penalty() -> Tensor:
+            return _EVIDENCE_PRIOR / num_train * (parameters_to_vector(head.parameters()) - start).square().sum()
+
+        self.run(head, inputs, num_train, penalty, batch_size=64, learning_rate=0.03)

@@ -1,0 +1,50 @@
+"""Matching texts against names, such as tags', by their words."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+# Lucene's values.
+_K1, _B = 1.2, 0.75
+
+
+def _words(text: str) -> list[str]:
+    """Lower case, without the ending of an English plural, and without English stop words."""
+    words = re.findall(r"[^\W_]+", text.casefold())
+    return [re.sub(r"(?<=\w\w[^su])s$", "", word) for word in words if word not in ENGLISH_STOP_WORDS]
+
+
+class NameMatcher:
+    """Scores texts against `names`. Each method gives a sparse `[texts, names]`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._counter = CountVectorizer(analyzer=_words, dtype=np.float32)
+        # The last text keeps the vocabulary from being empty.
+        counts = csr_array(self._counter.fit_transform([*names, "word"]))[:-1]
+        self.own_words = counts.sign()
+        self.lengths = counts.sum(1)
+        uses = self.own_words.sum(0)
+        rarity = np.log1p((len(names) - uses + 0.5) / (uses + 0.5))
+        norms = np.repeat(1 - _B + _B * self.lengths / (self.lengths.mean() or 1), np.diff(counts.indptr))
+        counts.data = rarity[counts.indices] * counts.data / (counts.data + _K1 * norms)
+        self._bm25 = counts.T.tocsr()
+        self._shares = (diags_array(1 / np.maximum(self.own_words.sum(1), 1)) @ self.own_words).T.tocsr()
+
+    def words(self, texts: Sequence[str]) -> csr_array:
+        """Which of the names' words each text has, `[texts, words]`. The other methods take this."""
+        return csr_array(self._counter.transform(texts)).sign()
+
+    def bm25(self, words: csr_array) -> csr_array:
+        """With the names as the documents, and each text as a query."""
+        return words @ self._bm25
+
+    def coverage(self, words: csr_array) -> csr_array:
+        """The share of each name's words that the text has."""
+        return words @ self._shares
+
+    def exact(self, words: csr_array) -> csr_array:
+        """1 where the text has every word of the name."""
+        return (self.coverage(words) > 0.999).astype(np.float32)

@@ -1,0 +1,112 @@
+"""What speaks for a tag, given a node: its name, the texts that mention it, and the examples that carry it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..encoding.embedder import Embedder
+from ..encoding.smoothing import Smoothing
+from ..encoding.vectors import NetworkVectors
+from .examples import even_sample
+from .fitted import Fitted
+from .lexical import NameMatcher
+
+TAG_SMOOTHING = Smoothing((0.8, 0.5), hub_discount=0.5)
+_SHARED = ["uses", "name_similarity", "mention_similarity", "example_similarity", "typical_name", "central_name"]
+# The true tags are always among the reranking candidates, and the others got there by their words. A head that saw
+# words there would learn to rank them down.
+TAG_EVIDENCE = {"retrieval": [*_SHARED, "name_coverage", "mentions"], "reranking": [*_SHARED, "name_length"]}
+_MENTION_SAMPLE = 50_000
+
+
+class NodeViews(NamedTuple):
+    """Some nodes' own vectors, their smoothed ones, and their texts."""
+
+    own: Tensor
+    smoothed: Tensor
+    texts: list[str]
+
+    @classmethod
+    def of(cls, vectors: NetworkVectors, nodes: NDArray, step: Smoothing) -> Self:
+        texts = vectors.network.nodes["text"].take(nodes).to_pylist()
+        return cls(vectors.of(nodes, Smoothing()), vectors.of(nodes, step), texts)
+
+
+def remember(vectors: NetworkVectors, names: Sequence[str], nodes: NDArray, tags: csr_array) -> dict[str, Tensor]:
+    """A `Fitted.memory`, from the network's texts and from the training `nodes` with their `[nodes, names]` tags."""
+    sample = even_sample(len(vectors.network), _MENTION_SAMPLE)
+    whole, matcher = vectors.whole(TAG_SMOOTHING), NameMatcher(names)
+    centre = whole[sample].mean(0)
+    mentions = matcher.exact(matcher.words(vectors.network.nodes["text"].take(sample).to_pylist()))
+
+    def sums(members: csr_array, rows: NDArray) -> Tensor:
+        return torch.from_numpy(members.T @ F.normalize(whole[rows] - centre).numpy())
+
+    return {
+        "node_centre": centre,
+        "tag_vectors": vectors.of_texts(names),
+        "tag_mentions": torch.from_numpy(mentions.sum(0)),
+        "tag_mention_sums": sums(mentions, sample),
+        "tag_uses": torch.from_numpy(tags.sum(0)),
+        "tag_example_sums": sums(tags, nodes),
+    }
+
+
+class TagScorer:
+    """Scores nodes against the tags `names`, by a fitted head, or by similarity where there is none."""
+
+    def __init__(self, fitted: Fitted, names: Sequence[str], memory: dict[str, Tensor]) -> None:
+        self.fitted, self.names, self.memory = fitted, list(names), memory
+        if fitted.head is not None:
+            self._matcher = NameMatcher(names)
+            known = memory["tag_vectors"][: len(fitted.names)]
+            self._directions = F.normalize(memory["tag_vectors"] - known.mean(0))
+            self._used_directions = memory["tag_uses"] @ self._directions
+
+    @classmethod
+    def of(cls, fitted: Fitted, embedder: Embedder, more_names: Sequence[str] = ()) -> Self:
+        """For the checkpoint's tags, and then for those of `more_names` that it lacks, which have only their names."""
+        names, memory = list(dict.fromkeys([*fitted.names, *more_names])), dict(fitted.memory)
+        known = memory.pop("tag_vectors", torch.empty(0, embedder.config.hidden_size))
+        for key, values in memory.items():
+            if key.startswith("tag_"):
+                memory[key] = torch.cat([values, values.new_zeros(len(names) - len(values), *values.shape[1:])])
+        memory["tag_vectors"] = torch.cat([known, torch.from_numpy(embedder.encode(names[len(known) :]))])
+        return cls(fitted, names, memory)
+
+    def scores(self, nodes: NodeViews, tags: NDArray | slice = slice(None)) -> Tensor:
+        """`[nodes, tags]`."""
+        if self.fitted.head is None:
+            return nodes.smoothed @ self.memory["tag_vectors"][tags].T
+        return self.fitted.logits(self.evidence(nodes, tags))
+
+    def evidence(self, nodes: NodeViews, tags: NDArray | slice = slice(None), own: Tensor | None = None) -> Tensor:
+        """`[nodes, tags, evidence]`.
+
+        Args:
+            own: `[nodes, names]`, what each node added to the memory. It is taken out, as for a node never seen.
+        """
+        memory = {key: values[tags] if key.startswith("tag_") else values for key, values in self.memory.items()}
+        centred = F.normalize(nodes.smoothed - memory["node_centre"])
+        uses, votes, used = memory["tag_uses"], centred @ memory["tag_example_sums"].T, self._used_directions
+        if own is not None:
+            uses, votes, used = uses - own[:, tags], votes - own[:, tags], used - own @ self._directions
+        computed = {
+            "uses": uses.log1p,
+            "name_similarity": lambda: nodes.own @ memory["tag_vectors"].T,
+            "mention_similarity": lambda: centred @ memory["tag_mention_sums"].T / (memory["tag_mentions"] + 2),
+            "example_similarity": lambda: votes / (uses + 1),
+            "typical_name": lambda: F.normalize(used, dim=-1) @ self._directions[tags].T,
+            "central_name": lambda: memory["tag_vectors"] @ memory["node_centre"],
+            "mentions": memory["tag_mentions"].log1p,
+            "name_length": lambda: torch.from_numpy(self._matcher.lengths[tags]).log1p(),
+            "name_coverage": lambda: torch.from_numpy(
+                self._matcher.coverage(self._matcher.words(nodes.texts)).toarray()[:, tags]
+            ),
+        }
+        return torch.stack([computed[name]().expand_as(votes) for name in self.fitted.config.evidence or ()], dim=2)

@@ -1,0 +1,73 @@
+"""Short walks from a few nodes at a time, as sparse `[sources, nodes]` matrices."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from ..network.graph import NO_NODE, Graph, pair_keys
+
+# A walk may end at a larger hub, but not pass through it: that would cost much, and say little.
+_MAX_RELAY_DEGREE = 1000
+
+
+class Walks:
+    def __init__(self, graph: Graph, max_relay_degree: float = _MAX_RELAY_DEGREE) -> None:
+        self.graph = graph
+        self._degrees = graph.degrees.clip(min=1).astype(np.float32)
+        self._relays = graph.degrees <= max_relay_degree
+
+    def two_steps(self, sources: NDArray) -> tuple[csr_array, csr_array]:
+        """Sums over common neighbours, of 1 / degree (resource allocation) and of 1 / log(degree) (Adamic-Adar)."""
+        first = self.graph.matrix[sources]
+        degrees = self._degrees[first.indices]
+        # As the two parts of a complex number, both sums take one product.
+        both = self._onward(first, 1 / degrees + 1j / np.log(degrees.clip(min=2)))
+        return tuple(
+            csr_array((part.copy(), both.indices, both.indptr), both.shape) for part in (both.data.real, both.data.imag)
+        )
+
+    def step(self, nodes: NDArray, weights: NDArray, power: float) -> csr_array:
+        """One step on from `[sources, slots]` nodes. Each passes on its weight, over its degree to `power`."""
+        first = sparse_rows(nodes, weights, len(self._degrees))
+        return self._onward(first, first.data / self._degrees[first.indices] ** power)
+
+    def _onward(self, first: csr_array, weights: NDArray) -> csr_array:
+        weighted = csr_array(
+            (weights * self._relays[first.indices], first.indices, first.indptr), first.shape, copy=True
+        )
+        weighted.eliminate_zeros()
+        # Only the rows that are reached take part, so the cost does not grow with the network.
+        relays, places = np.unique(weighted.indices, return_inverse=True)
+        compact = csr_array((weighted.data, places.astype(np.int32), weighted.indptr), (first.shape[0], len(relays)))
+        reached = compact @ self.graph.matrix[relays]
+        reached.sort_indices()
+        return reached
+
+
+def sparse_rows(columns: NDArray, values: NDArray, width: int) -> csr_array:
+    """From `[rows, slots]` each, where a column of -1 is an empty slot."""
+    present = columns != NO_NODE
+    bounds = np.append(0, present.sum(1).cumsum()).astype(np.int32)
+    return csr_array(
+        (values[present].astype(np.float32), columns[present].astype(np.int32), bounds), (len(columns), width)
+    )
+
+
+def largest(matrix: csr_array, count: int) -> tuple[NDArray, NDArray]:
+    """Each row's `count` largest stored entries, in no order: their columns, or -1, and their values."""
+    columns, values = np.full((matrix.shape[0], count), NO_NODE), np.zeros((matrix.shape[0], count), np.float32)
+    for row, (start, stop) in enumerate(zip(matrix.indptr[:-1].tolist(), matrix.indptr[1:].tolist(), strict=True)):
+        stored = matrix.data[start:stop]
+        kept = stored.argpartition(-count)[-count:] if len(stored) > count else np.arange(len(stored))
+        columns[row, : len(kept)], values[row, : len(kept)] = matrix.indices[start + kept], stored[kept]
+    return columns, values
+
+
+def values_at(matrix: csr_array, columns: NDArray) -> NDArray:
+    """Each row's values in its `[rows, slots]` columns. The matrix's columns must be sorted."""
+    if not matrix.nnz:
+        return np.zeros(columns.shape, np.float32)
+    rows = np.arange(len(columns))
+    stored, wanted = pair_keys(rows.repeat(np.diff(matrix.indptr)), matrix.indices), pair_keys(rows[:, None], columns)
+    places = stored.searchsorted(wanted).clip(max=len(stored) - 1)
+    return np.where(stored[places] == wanted, matrix.data[places], 0)
