@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .network.graph import NO_NODE, Graph
 
-_SCORES_A_CHUNK = 2**24
+_SCORES_A_CHUNK = 2**26
 # Past this many scores in all, an index is built. That is every node of a network of 130,000.
 _MAX_EXACT_SCORES = 2**34
 _PROBES = 32

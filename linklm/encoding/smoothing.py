@@ -38,7 +38,7 @@ class Smoothing:
     @classmethod
     def of(cls, config: PattonConfig) -> Self:
         weights, *others = (getattr(config, f"smoothing_{field.name}") for field in fields(cls))
-        return cls(tuple(weights or ()), *others)
+        return cls(tuple(weights), *others) if weights else cls()
 
     def settings(self) -> dict[str, Any]:
         """As values for `PattonConfig`."""

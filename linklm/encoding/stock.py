@@ -75,5 +75,5 @@ def load_encoder(name: str | Path, use_graph_attention: bool | None = None) -> P
         return StockModel(name, settings["pooling"])
     # Graph attention that the model lacks starts at random, and must be the same each time.
     with torch.random.fork_rng([]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         return PattonModel.from_backbone(name, **settings)

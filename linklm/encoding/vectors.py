@@ -27,7 +27,6 @@ class NetworkVectors:
 
     def __init__(self, embedder: Embedder, network: Network, links: NDArray, base: Self | None = None) -> None:
         self.embedder, self.network, self.links, self.base = embedder, network, links, base
-        self.graph = Graph(links, len(network))
         self._added: Tensor | None = None
         self._whole: dict[Smoothing, Tensor] = {}
 
@@ -66,6 +65,10 @@ class NetworkVectors:
         """Texts that are no nodes, such as the names of classes or tags, each alone."""
         key = digest(self.embedder.fingerprint, list(texts))
         return cached(key, lambda: {"vectors": torch.from_numpy(self.embedder.encode(texts))})["vectors"]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.links, len(self.network))
 
     @cached_property
     def texts_key(self) -> str:

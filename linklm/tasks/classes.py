@@ -75,6 +75,8 @@ class Classification(NodeTask):
         inputs = torch.cat([vectors.of_texts(self.names), whole[used]])
         labels = torch.cat([torch.arange(len(self.names)), torch.from_numpy(self.classes[used])])
         num_train = len(self.names) + len(examples.train)
+        log_counts = labels[:num_train].bincount().log()
+        linear.bias.data += log_counts
         training.run(
             fitted.head,
             {"vectors": (inputs - centre) / spread, "labels": labels},
@@ -87,7 +89,7 @@ class Classification(NodeTask):
             # The penalty leaves a model of few examples less sure than it should be.
             sharpness = 1 + 0.5 * min(1, 10 * len(self.names) / num_train)
             linear.weight *= sharpness / spread
-            linear.bias.sub_(labels[:num_train].bincount().log()).mul_(sharpness).sub_(linear.weight @ centre)
+            linear.bias.sub_(log_counts).mul_(sharpness).sub_(linear.weight @ centre)
             linear.bias.add_(_log_sizes(linear(sample)))
         return fitted
 

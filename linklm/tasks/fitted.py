@@ -43,7 +43,7 @@ class Fitted:
         head: nn.Module | None = None
         if config.task == "classification" or config.evidence:
             with torch.random.fork_rng([]):
-                torch.manual_seed(0)
+                torch.default_generator.manual_seed(0)
                 head = ClassHead(config) if config.task == "classification" else EvidenceHead(config)
             for name, weight in head.named_parameters():
                 if not name.startswith("hidden.0."):

@@ -40,10 +40,13 @@ class HeadTraining:
         # These take seconds to import, and a query that finds its head in the cache needs neither.
         from transformers import TrainingArguments
 
-        from .trainer import TaskTrainer, selection_settings
+        from ..training.arguments import defining_settings
+        from .trainer import TaskTrainer, with_selection
 
         rows = range(len(inputs["labels"]))
         steps = max(_MIN_STEPS, _MIN_EPOCHS * math.ceil(num_train / batch_size))
+        # Its checkpoints are scratch, so how the user wants a run saved does not concern them.
+        settings = defining_settings(self.settings)
         chosen = {
             "max_steps": -1 if "num_train_epochs" in self.settings else steps,
             "per_device_train_batch_size": batch_size,
@@ -53,9 +56,7 @@ class HeadTraining:
             "save_strategy": "no",
             "save_only_model": True,
             "logging_strategy": "no",
-            **selection_settings(num_train < len(rows), 1 / 4, "loss"),
-            **self.settings,
-            **(selection_settings(False, 0, "") if num_train == len(rows) else {}),
+            **with_selection(settings, num_train < len(rows), 1 / 4, "loss"),
             **{"use_cpu": True, "bf16": False, "fp16": False, "disable_tqdm": True, "seed": self.seed},
         }
 

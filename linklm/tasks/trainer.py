@@ -11,13 +11,20 @@ from transformers.trainer import TRAINER_STATE_NAME
 from ..metrics import compute_metrics
 
 
-def selection_settings(has_validation: bool, every: float, score: str) -> dict[str, Any]:
-    """`TrainingArguments` that validate and save every so many steps, or that share of them, and keep the best."""
-    if not has_validation:
-        return {"eval_strategy": "no", "load_best_model_at_end": False}
+def with_selection(settings: dict[str, Any], has_validation: bool, every: float, score: str) -> dict[str, Any]:
+    """The user's `TrainingArguments`, completed so that validating and saving coincide, and the best is kept.
+
+    Args:
+        every: steps between validations, or their share of all steps, unless the user chose.
+    """
+    strategy = settings.get("eval_strategy", settings.get("save_strategy", "steps"))
+    if not has_validation or strategy == "no":
+        return {**settings, "eval_strategy": "no", "load_best_model_at_end": False}
+    every = settings.get("eval_steps", settings.get("save_steps", every))
     return {
-        **{"eval_strategy": "steps", "eval_steps": every, "save_strategy": "steps", "save_steps": every},
-        **{"load_best_model_at_end": True, "metric_for_best_model": score},
+        **{"eval_strategy": strategy, "eval_steps": every, "save_strategy": strategy, "save_steps": every},
+        **{"load_best_model_at_end": settings.get("save_strategy") != "no", "metric_for_best_model": score},
+        **settings,
     }
 
 

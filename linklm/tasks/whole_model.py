@@ -19,7 +19,7 @@ from ..training.arguments import training_arguments
 from ..training.trainer import limit_memory
 from .examples import Examples
 from .task import Task
-from .trainer import TaskTrainer, selection_settings
+from .trainer import TaskTrainer, with_selection
 
 TaskModel = PattonForSequenceClassification | PattonForRetrieval
 # Appendices B to E: epochs, batch size, and steps between validations.
@@ -78,13 +78,13 @@ def train_whole(
     model = task_model(PattonConfig(**{**embedder.config.to_dict(), **task.settings(), **changes}), embedder)
 
     epochs, batch_size, every = _SCHEDULES[task.name]
-    selection = selection_settings(bool(len(examples.validation)), settings.get("eval_steps", every), task.main_score)
     defaults = {
         **{"num_train_epochs": epochs, "learning_rate": 1e-5, "warmup_steps": 0.1},
         **{"per_device_train_batch_size": batch_size, "per_device_eval_batch_size": 256},
-        **{"logging_strategy": "no", **selection},
     }
-    args = training_arguments(folder, defaults, settings if len(examples.validation) else settings | selection, None)
+    args = training_arguments(
+        folder, defaults, with_selection(settings, bool(len(examples.validation)), every, task.main_score), None
+    )
     collator = TextCollator(task, examples, embedder, settings["seed"])
     limit_memory(model, collator(list(examples.train[: args.train_batch_size])), embedder.dtype)
     TaskTrainer(model, args, collator, examples.train, examples.validation).run(checkpoint)

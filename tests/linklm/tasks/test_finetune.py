@@ -128,6 +128,14 @@ def test_a_stopped_run_resumes_to_the_same_result_and_a_finished_one_stays(
         tune(tmp_path / "broken", "classification", **{**settings, "shots": 2})
 
 
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("settings", [{"save_strategy": "no"}, {"save_steps": 2}, {"eval_strategy": "epoch"}])
+def test_one_flag_for_saving_or_validating_needs_no_other(tune, tmp_path, recipe, settings):
+    results = tune(tmp_path, "classification", shots=3, recipe=recipe, num_train_epochs=3, **settings)
+    assert results["validation_examples"] == 12
+    assert bool(list(tmp_path.glob("checkpoint-*"))) == (recipe == "paper" and "save_strategy" not in settings)
+
+
 @pytest.mark.parametrize("nested", [None, True])
 def test_a_plain_backbone_gets_graph_attention_only_on_request(tune, backbone, tmp_path, nested):
     tune(tmp_path, "classification", model=backbone, shots=3, recipe="paper", max_steps=1, use_graph_attention=nested)
