@@ -13,7 +13,8 @@ from torch.nn.utils import parameters_to_vector
 from modeling_patton.retrieval import EvidenceHead
 
 _MIN_STEPS, _MIN_EPOCHS = 120, 5
-_EVIDENCE_PRIOR = 0.5
+# How strongly the weights are held to their start. A head has a hidden layer only where examples are many.
+_LINEAR_PRIOR, _HIDDEN_PRIOR = 16.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class HeadTraining:
         # Evidence that never varies here teaches nothing, so it must not count when it varies later.
         head.deviation[head.deviation < 1e-5] = 1e6
         start = parameters_to_vector(head.parameters()).detach()
+        prior = _LINEAR_PRIOR if head.hidden is None else _HIDDEN_PRIOR
 
         def penalty() -> Tensor:
-            return _EVIDENCE_PRIOR / num_train * (parameters_to_vector(head.parameters()) - start).square().sum()
+            return prior / num_train * (parameters_to_vector(head.parameters()) - start).square().sum()
 
         self.run(head, inputs, num_train, penalty, batch_size=64, learning_rate=0.03)

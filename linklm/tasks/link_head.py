@@ -20,12 +20,15 @@ from .link_evidence import SHORTLIST, LinkEvidence
 MAX_QUERIES = 6000
 _RANDOM_NEGATIVES = 32
 _HIDDEN_WIDTH, _MIN_QUERIES_FOR_HIDDEN = 16, 256
-_START = {"similarity": 1.0, "adamic_adar": 0.3, "relation_adamic_adar": 0.3}
+_START = {
+    **{"similarity": 0.4, "own_similarity": 0.4, "word_overlap": 0.15, "lookalike_links": 0.1},
+    **{"adamic_adar": 0.05, "resource_allocation": 0.05, "three_steps": 0.15, "relation_adamic_adar": 0.3},
+}
 _SOURCES_A_CHUNK = 128
 
 
 def link_head(config: PattonConfig, names: list[str], num_queries: int) -> Fitted:
-    """An unfitted head for the evidence `names`, which already ranks by similarity and common neighbours."""
+    """An unfitted head for the evidence `names`, which already ranks by similarity and short walks."""
     width = _HIDDEN_WIDTH * (num_queries >= _MIN_QUERIES_FOR_HIDDEN)
     fitted = Fitted.fresh(PattonConfig(**{**config.to_dict(), "evidence": names, "evidence_width": width}))
     assert isinstance(fitted.head, EvidenceHead)

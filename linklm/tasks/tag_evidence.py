@@ -17,10 +17,19 @@ from .fitted import Fitted
 from .lexical import NameMatcher
 
 TAG_SMOOTHING = Smoothing((0.8, 0.5), hub_discount=0.5)
-_SHARED = ["uses", "name_similarity", "mention_similarity", "example_similarity", "typical_name", "central_name"]
+# Each task's evidence, with the weight that it starts from, for one deviation of it.
 # The true tags are always among the reranking candidates, and the others got there by their words. A head that saw
 # words there would learn to rank them down.
-TAG_EVIDENCE = {"retrieval": [*_SHARED, "name_coverage", "mentions"], "reranking": [*_SHARED, "name_length"]}
+TAG_EVIDENCE = {
+    "retrieval": {
+        **{"uses": 0.35, "name_similarity": 0.3, "mention_similarity": 0.3, "example_similarity": 0.1},
+        **{"typical_name": 0.1, "central_name": 0.1, "name_length": -0.1, "name_coverage": 0.1, "mentions": 0.1},
+    },
+    "reranking": {
+        **{"uses": 0.5, "name_similarity": 0.05, "mention_similarity": 0.3, "example_similarity": 0.15},
+        **{"typical_name": 0.05, "central_name": 0.05, "name_length": -0.3},
+    },
+}
 _MENTION_SAMPLE = 50_000
 
 

@@ -69,8 +69,10 @@ class TagTask(NodeTask):
         """`[nodes, names]`: 1 for a node's tag, 0 for a wrong candidate, and -100 for a tag that is no candidate."""
 
     def _fit(self, vectors: NetworkVectors, examples: Examples, training: HeadTraining) -> Fitted:
-        fitted = Fitted.fresh(self.head_config(vectors, TAG_SMOOTHING, evidence=TAG_EVIDENCE[self.name]))
+        start = TAG_EVIDENCE[self.name]
+        fitted = Fitted.fresh(self.head_config(vectors, TAG_SMOOTHING, evidence=list(start)))
         assert isinstance(fitted.head, EvidenceHead)
+        fitted.head.linear.weight.data[0] = torch.tensor(list(start.values()))
         fitted.memory = remember(vectors, self.names, examples.train, self.tags[examples.train])
         most = max(_MAX_HEAD_PAIRS // len(self.names), _MIN_HEAD_NODES)
         train = np.random.default_rng(training.seed).permutation(examples.train)[:most]
