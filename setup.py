@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-PACKAGES = ["linklm", "linklm.*", "modeling_patton", "dataset_scripts"]
+PACKAGES = ["linklm", "linklm.*", "modeling_patton", "modeling_smrc", "dataset_scripts"]
 
 setup(
     name="linklm",
@@ -14,6 +14,7 @@ setup(
     packages=find_packages(include=PACKAGES),
     install_requires=[
         "accelerate>=1.10",
+        "ahocorasick-rs>=1.0",
         "datasets>=4.0",
         "duckdb>=1.4",
         "evaluate>=0.4.6",
@@ -21,10 +22,13 @@ setup(
         "huggingface_hub>=1.0",
         "numpy>=2.0",
         "pandas>=2.2",
+        "POT>=0.9.5",
         "pyarrow>=21",
+        "rouge-score>=0.1.2",
         "safetensors>=0.5",
         "scikit-learn>=1.5",
         "scipy>=1.13",
+        "sentencex>=1.0",
         "torch>=2.11",
         "tqdm>=4.66",
         "transformers>=5.17",

@@ -1,0 +1,83 @@
+"""The settings that an SMRC² checkpoint carries."""
+
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+FORMAT_VERSION = 1
+_CHOICES = {
+    "text_pooling": ("cls", "mean"),
+    "constraint": ("wasserstein", "kl", "js", "none"),
+    "link_loss": ("softmax", "binary"),
+}
+_MINIMUMS = {"entity_size": 1, "entity_layers": 0, "hidden_size": 1, "citation_layers": 0, "constraint_papers": 1}
+
+
+class SmrcConfig(PreTrainedConfig):
+    """The text encoder's config, the two graph networks' shapes, and the entity vocabulary.
+
+    Args:
+        text_config: of any encoder that `AutoModel` builds. By default BERT-base's.
+        text_pooling: `"cls"` or `"mean"`.
+        entity_names: each entity's spellings, in lower case and without punctuation or plural endings, joined by `|`.
+        entity_relations: the pairs of entities that are related. Without them, those that share a sentence are.
+        entities_supplied: whether a paper's own list of mentions, if it has one, says which entities it has.
+        entity_size: the width of the entities' embeddings and of their GCN.
+        hidden_size: the width of a paper's state in each citation layer.
+        citation_layers: rounds of message passing. With none, the citation graph is no input.
+        residual: whether a citation layer adds to a paper's state, or replaces it as in the paper.
+        link_scale: multiplies the scores of links in the loss.
+        link_loss: `"softmax"` ranks each masked link above the non-links, and `"binary"` judges each pair alone.
+        constraint: between the two views' class distributions: `"wasserstein"`, `"kl"`, `"js"` or `"none"`.
+        constraint_papers: it is computed for this many of a batch's first papers.
+        id2label: the classes. With `num_classes` of zero there are none, and only links are learnt.
+        backbone: the Hub id of the text encoder that training started from.
+    """
+
+    model_type = "smrc"
+    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["class_loss", "constraint_loss", "link_loss"]
+
+    text_config: Any = None
+    text_pooling: str = "mean"
+    entity_names: list[str] | None = None
+    entity_relations: list[list[int]] | None = None
+    entities_supplied: bool = False
+    entity_size: int = 64
+    entity_layers: int = 2
+    hidden_size: int = 512
+    citation_layers: int = 2
+    residual: bool = True
+    dropout: float = 0.0
+    initializer_range: float = 0.02
+    link_scale: float = 20.0
+    link_loss: str = "softmax"
+    link_weight: float = 1.0
+    constraint: str = "wasserstein"
+    constraint_weight: float = 1.0
+    constraint_papers: int = 256
+    num_classes: int = 0
+    backbone: str | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"The SMRC² checkpoint has the newer format version {self.format_version}: upgrade linklm."
+            )
+        if not isinstance(self.text_config, PreTrainedConfig):
+            self.text_config = AutoConfig.for_model(**{"model_type": "bert", **(self.text_config or {})})
+        super().__post_init__(**kwargs)
+        for name, allowed in _CHOICES.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} is {getattr(self, name)!r}: use one of {', '.join(allowed)}.")
+        for name, least in _MINIMUMS.items():
+            if getattr(self, name) < least:
+                raise ValueError(f"{name} is {getattr(self, name)}: use {least} or more.")
+        # A saved training head names only its own class.
+        self.auto_map = {**getattr(self, "auto_map", {}), "AutoModel": "modeling_smrc.SmrcModel"}
+
+    @property
+    def vector_size(self) -> int:
+        """Of a paper's vector, which has its state at every depth."""
+        return self.hidden_size * (self.citation_layers + 1)

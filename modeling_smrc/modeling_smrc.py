@@ -1,0 +1,163 @@
+"""From papers' texts, entities and citations to a vector for each paper and for each group."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AutoModel, PreTrainedModel
+from transformers import initialization as init
+from transformers.utils import ModelOutput
+
+from .citation_graph import CitationLayer, Neighbors, PairScorer
+from .configuration_smrc import SmrcConfig
+from .entity_graph import EntityGcn
+
+# A CPU encodes texts of like length together, in parts of about this size, which spares most of the padding.
+_CPU_PART_TOKENS = 1024
+
+
+@dataclass
+class SmrcOutput(ModelOutput):
+    """Each field has a row for each paper, apart from `group_output`.
+
+    Args:
+        last_hidden_state: the paper's h_i, its state after the last citation layer. These rows are the list H_M.
+        pooler_output: its states at every depth, weighted so that the dot product of two is their link's score.
+        group_output: `[groups, vector_size]`, H_M pooled: the mean of each group's `pooler_output`.
+        text_output: the text view, h^T.
+        entity_output: the entity view, h^E.
+    """
+
+    last_hidden_state: Tensor | None = None
+    pooler_output: Tensor | None = None
+    group_output: Tensor | None = None
+    text_output: Tensor | None = None
+    entity_output: Tensor | None = None
+
+
+def pool_groups(vectors: Tensor, groups: Tensor) -> Tensor:
+    """The mean of each group's rows. `groups` numbers them from 0."""
+    sizes = groups.bincount().clamp(min=1)
+    return vectors.new_zeros(len(sizes), vectors.shape[1]).index_add(0, groups, vectors) / sizes[:, None]
+
+
+class SmrcPreTrainedModel(PreTrainedModel):
+    config: SmrcConfig
+    config_class = SmrcConfig
+    base_model_prefix = "smrc"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    # Otherwise `Trainer` takes the loss for a sum, and does not divide it by the accumulation steps.
+    accepts_loss_kwargs = False
+    _keys_to_ignore_on_load_unexpected = [r"^(classifier|view_heads|link_bias|class_costs)\b"]  # noqa: RUF012
+
+    @classmethod
+    def from_text_encoder(cls, encoder: PreTrainedModel, **settings: Any) -> Self:
+        """Start from a copy of a stock encoder's weights, with fresh graph networks.
+
+        Args:
+            settings: values for `SmrcConfig`.
+        """
+        text_config = copy.deepcopy(encoder.config)
+        # A folder's path is the user's own business.
+        text_config.name_or_path = ""
+        model = cls(SmrcConfig(text_config=text_config, **settings))
+        own, weights = model.base_model.text_encoder, encoder.state_dict()
+        own.load_state_dict({name: weights[name] for name in own.state_dict()})  # type: ignore[union-attr]
+        return model.eval()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        super()._init_weights(module)
+        if isinstance(module, PairScorer):
+            init.zeros_(module.log_weights)
+        elif isinstance(module, EntityGcn):
+            for weight in module.layers.parameters():
+                init.eye_(weight)
+        elif isinstance(module, SmrcModel):
+            # It keeps the angles between the text encoder's vectors.
+            init.orthogonal_(module.combine.weight)
+
+
+class SmrcModel(SmrcPreTrainedModel):
+    """Encodes a set of papers, with the links among them."""
+
+    def __init__(self, config: SmrcConfig) -> None:
+        super().__init__(config)
+        self.text_encoder = AutoModel.from_config(config.text_config)
+        if getattr(self.text_encoder, "pooler", None) is not None:
+            self.text_encoder.pooler = None
+        self.entity_gcn = EntityGcn(config)
+        self.combine = nn.Linear(config.text_config.hidden_size + config.entity_size, config.hidden_size)
+        self.layers = nn.ModuleList(CitationLayer(config) for _ in range(config.citation_layers))
+        self.pair_scorer = PairScorer(config)
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.text_encoder.get_input_embeddings()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        text_vectors: Tensor | None = None,
+        entity_ids: Tensor | None = None,
+        entity_relations: Tensor | None = None,
+        links: Tensor | None = None,
+        groups: Tensor | None = None,
+        return_dict: bool | None = None,
+    ) -> SmrcOutput | tuple[Tensor, ...]:
+        """Only the texts are needed.
+
+        Args:
+            input_ids: `[papers, length]`, like `attention_mask`. `token_type_ids` are ignored: a paper is one segment.
+            text_vectors: `[papers, width]` from `encode_text`, in place of the tokens.
+            entity_ids: `[papers, slots]`, places in `config.entity_names`, or -1.
+            entity_relations: `[papers, slots, slots]`, true for two related entities.
+            links: `[links, 2]`, rows of the papers, each unordered pair once.
+            groups: `[papers]`, each one's group, from 0. By default they are one group.
+        """
+        if text_vectors is None:
+            if input_ids is None:
+                raise ValueError("Give input_ids or text_vectors.")
+            text_vectors = self.encode_text(input_ids, attention_mask)
+        text, entities, state = self.read(text_vectors, entity_ids, entity_relations)
+        zeros = torch.zeros(len(state), dtype=torch.long, device=state.device)
+        neighbors = Neighbors(zeros.new_empty(0, 2) if links is None else links, len(state))
+        states = [state]
+        for layer in self.layers:
+            states.append(layer(states[-1], neighbors.mean(states[-1])))
+        vectors = self.pair_scorer(states)
+        output = SmrcOutput(
+            states[-1], vectors, pool_groups(vectors, zeros if groups is None else groups), text, entities
+        )
+        return output.to_tuple() if return_dict is False else output
+
+    def read(
+        self, text_vectors: Tensor, entity_ids: Tensor | None = None, entity_relations: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """All that a paper's own content gives: the text view, the entity view, and its first state."""
+        text = text_vectors.to(self.dtype) * text_vectors.shape[1] ** 0.5
+        if entity_ids is None:
+            entities = text.new_zeros(len(text), self.config.entity_size)
+        else:
+            entities = self.entity_gcn(entity_ids, entity_relations).to(self.dtype)
+        text, entities = (F.dropout(view, self.config.dropout, self.training) for view in (text, entities))
+        state = self.combine(torch.cat([text, entities], dim=1)).to(self.dtype)
+        return text, entities, F.rms_norm(state, state.shape[1:], eps=1e-6)
+
+    def encode_text(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Unit vectors, `[papers, width]`."""
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask.long()
+        ends = (mask * torch.arange(1, mask.shape[1] + 1, device=mask.device)).amax(1)
+        order, vectors = ends.argsort(), []
+        for rows in order.chunk(int(ends.sum()) // _CPU_PART_TOKENS + 1 if mask.device.type == "cpu" else 1):
+            part = rows, slice(int(ends[rows[-1]]))
+            hidden = self.text_encoder(input_ids=input_ids[part], attention_mask=mask[part]).last_hidden_state
+            vectors.append(
+                hidden[:, 0] if self.config.text_pooling == "cls" else (hidden * mask[part][..., None]).sum(1)
+            )
+        return F.normalize(torch.cat(vectors).float())[order.argsort()]
