@@ -83,7 +83,7 @@ def load_peer(backbone: str, dtype: torch.dtype = torch.float32, attention: str 
     return model
 
 
-class _Clock(TrainerCallback):
+class Clock(TrainerCallback):
     """Times the steps alone. With a budget, it ends training there, and fits a linear schedule to it."""
 
     def __init__(self, budget: float | None, learning_rate: float) -> None:
@@ -134,7 +134,7 @@ def train_peer(
         disable_tqdm=True,
         seed=seed,
     )
-    clock = _Clock(seconds, learning_rate)
+    clock = Clock(seconds, learning_rate)
     trainer = SentenceTransformerTrainer(
         model, args, pairs, loss=MultipleNegativesRankingLoss(model), callbacks=[clock]
     )

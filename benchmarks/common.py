@@ -28,13 +28,17 @@ def parser(
     return flags
 
 
-def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
-    """Each backbone's short name with each network's name and its network of titles."""
+def quiet_libraries() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     datasets.disable_progress_bars()
     # linklm does this for itself, and the baselines should gain from it too.
     keep_freed_memory()
+
+
+def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
+    """Each backbone's short name with each network's name and its network of titles."""
+    quiet_libraries()
     for backbone in args.backbones:
         for name in args.networks:
             if name == "python-api":

@@ -19,7 +19,7 @@ from linklm import Network
 
 MINUTES = 2
 PEER = "sentence-transformers"
-ABLATIONS = {
+ABLATIONS: dict[str, dict[str, Any]] = {
     "no graph attention": {"use_graph_attention": False},
     "no NMLM": {"nmlm_weight": 0.0},
     "no MNP": {"mnp_weight": 0.0},
@@ -44,7 +44,7 @@ Report = dict[str, dict[str, dict[str, float]]]
 
 def ours(network: Network, folder: Path, seed: int, **settings: Any) -> Path:
     if not (folder / "train_results.json").exists():
-        quiet = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+        quiet: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
         linklm.pretrain(network, output_dir=folder, max_minutes=MINUTES, seed=seed, **quiet, **settings)
     return folder
 

@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from .encoding.embedder import Embedder
     from .network.network import Network
     from .network.prepare import prepare
+    from .smrc.collator import PaperCollator
+    from .smrc.train import train_smrc
+    from .summaries.summarize import summarize
     from .tasks.evaluate import evaluate
     from .tasks.finetune import finetune
     from .tasks.predict import predict
@@ -19,6 +22,7 @@ _MODULE_OF = {
     "Embedder": ".encoding.embedder",
     "LinkCollator": ".training.collator",
     "Network": ".network.network",
+    "PaperCollator": ".smrc.collator",
     "embed": ".encoding.embed",
     "evaluate": ".tasks.evaluate",
     "finetune": ".tasks.finetune",
@@ -26,11 +30,14 @@ _MODULE_OF = {
     "prepare": ".network.prepare",
     "pretrain": ".training.pretrain",
     "recommend": ".tasks.recommend",
+    "summarize": ".summaries.summarize",
+    "train_smrc": ".smrc.train",
 }
 __all__ = [
     "Embedder",
     "LinkCollator",
     "Network",
+    "PaperCollator",
     "embed",
     "evaluate",
     "finetune",
@@ -38,6 +45,8 @@ __all__ = [
     "prepare",
     "pretrain",
     "recommend",
+    "summarize",
+    "train_smrc",
 ]
 
 

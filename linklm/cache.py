@@ -42,19 +42,28 @@ def digest(*parts: Any) -> str:
 
 def cached(key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """What `compute` gave for this `key` before, or gives now. A damaged or unwritable cache only costs time."""
-    folder = Path(os.environ.get("LINKLM_CACHE") or Path(constants.HF_ASSETS_CACHE, "linklm")).expanduser()
-    path = folder / f"linklm-{_VERSION}-{key}.safetensors"
-    with contextlib.suppress(OSError, SafetensorError):
-        tensors = load_file(path)
-        with contextlib.suppress(OSError):
-            os.utime(path)
+    if (tensors := stored(key)) is not None:
         return tensors
-    tensors = compute()
+    tensors, path = compute(), _path(key)
     with contextlib.suppress(OSError, SafetensorError):
-        _make_room(folder)
-        with staged(folder) as scratch:
+        _make_room(path.parent)
+        with staged(path.parent) as scratch:
             save_file(tensors, scratch / path.name)
     return tensors
+
+
+def stored(key: str) -> dict[str, Tensor] | None:
+    with contextlib.suppress(OSError, SafetensorError):
+        tensors = load_file(_path(key))
+        with contextlib.suppress(OSError):
+            os.utime(_path(key))
+        return tensors
+    return None
+
+
+def _path(key: str) -> Path:
+    folder = Path(os.environ.get("LINKLM_CACHE") or Path(constants.HF_ASSETS_CACHE, "linklm")).expanduser()
+    return folder / f"linklm-{_VERSION}-{key}.safetensors"
 
 
 def _make_room(folder: Path) -> None:

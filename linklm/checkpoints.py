@@ -6,6 +6,7 @@ from pathlib import Path
 
 from modeling_patton import PattonConfig
 from modeling_patton.backbones import stored_config
+from modeling_smrc import SmrcConfig
 
 from .cache import digest
 from .network.network import Network
@@ -17,9 +18,22 @@ def is_patton(name: str | Path) -> bool:
     return stored_config(name).get("model_type") == PattonConfig.model_type
 
 
+def is_smrc(name: str | Path) -> bool:
+    return stored_config(name).get("model_type") == SmrcConfig.model_type
+
+
+def is_checkpoint(name: str | Path) -> bool:
+    """Whether it is one of this project's models, and not an ordinary encoder."""
+    return stored_config(name).get("model_type") in (PattonConfig.model_type, SmrcConfig.model_type)
+
+
+def has_smrc_classes(name: str | Path) -> bool:
+    return is_smrc(name) and bool(stored_config(name).get("num_classes"))
+
+
 def backbone_of(name: str | Path) -> str | None:
     """The ordinary encoder that a model is, or started from, if that is known."""
-    if not is_patton(name):
+    if not is_checkpoint(name):
         return str(Path(name).resolve()) if Path(name).exists() else str(name)
     # A folder's path is the user's own business, so it stays out of the config.
     return stored_config(name).get("backbone") or recorded(name, "backbone")

@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Listing a command's flags can import torch, which the other commands must not wait for.
         if name in argv[:1]:
             _use_all_cores()
-            getattr(flag_sets, name)(command)
+            getattr(flag_sets, name.replace("-", "_"))(command)
     flags = vars(parser.parse_args(argv))
     name = flags.pop("command")
     _hide_library_bars(name != "prepare")
@@ -98,4 +98,6 @@ _COMMANDS: dict[str, tuple[str, Callable[..., object]]] = {
     "predict": ("Give nodes or new texts their classes or tags.", partial(_answer, "predict")),
     "recommend": ("Find likely new links for nodes or new texts.", partial(_answer, "recommend")),
     "evaluate": ("Score a model beside the baselines.", _evaluate),
+    "train-smrc": ("Train SMRC² on papers' texts, entities and citations.", lambda **flags: linklm.train_smrc(**flags)),
+    "summarize": ("Summarize groups of papers in their own sentences.", partial(_answer, "summarize")),
 }

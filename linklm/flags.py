@@ -19,6 +19,9 @@ def prepare(parser: argparse.ArgumentParser) -> None:
     columns.add_argument("--label_column", metavar="C", help="default: label, if there is one")
     columns.add_argument("--tags_column", metavar="C", help="default: tags, if there is one")
     columns.add_argument("--tag_separator", metavar="S", help="default: the first of ; | , that the tags hold")
+    columns.add_argument(
+        "--entities_column", metavar="C", help="mentions for SMRC²; default: entities, if there is one"
+    )
     columns.add_argument("--split_column", metavar="C", help="of the edges; default: split, if there is one")
 
 
@@ -34,6 +37,33 @@ def pretrain(parser: argparse.ArgumentParser) -> None:
     _training_flags(parser)
 
 
+def train_smrc(parser: argparse.ArgumentParser) -> None:
+    from .smrc.recipes import SmrcRecipe
+    from .training.recipes import DEFAULT_BACKBONE
+
+    parser.add_argument("--network", metavar="N", help=f"{_NETWORK}; default: python-api")
+    parser.add_argument("--model_name_or_path", metavar="M", help=f"the text encoder; default: {DEFAULT_BACKBONE}")
+    parser.add_argument("--recipe", choices=["default", "paper"], help="sets the defaults of the flags below")
+    parser.add_argument("--max_minutes", type=float, metavar="T", help="train for at most this long")
+    entities = parser.add_argument_group("entities", "By default, the network's own, or else terms mined from it.")
+    entities.add_argument("--entity_terms", metavar="F", help="a .txt with a term a line, or a table of term and id")
+    entities.add_argument("--entity_model", metavar="M", help="a token-classification model")
+    entities.add_argument("--entity_relations", metavar="F", help="source and target; default: sharing a sentence")
+    _dataclass_flags(parser, "recipe", SmrcRecipe)
+    _training_flags(parser)
+
+
+def summarize(parser: argparse.ArgumentParser) -> None:
+    _model_flags(parser, needs_network=False)
+    parser.add_argument("--input", metavar="F", help="groups in Multi-XScience's layout")
+    parser.add_argument("--ids", nargs="+", metavar="ID", help="one group of the network's nodes")
+    parser.add_argument("--max_words", type=int, metavar="W", help="default: 250")
+    parser.add_argument("--recipe", choices=["default", "paper"], help="paper: by similarity to the group alone")
+    parser.add_argument("--output", metavar="F", help=f"{_OUTPUT}; default: print CSV")
+    parser.add_argument("--scores", metavar="F", help="also write ROUGE there; ends in .json, .parquet, .csv or .jsonl")
+    _hardware_flags(parser)
+
+
 def finetune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", choices=_TASKS, required=True)
     _task_flags(parser, shots="default: every label", seeds="default: 3 with --shots, and 1 without")
@@ -45,6 +75,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", nargs="+", choices=_TASKS, help="default: all that the network supports")
     _task_flags(parser, shots="default: 8 a class, 16 for retrieval, 32 for the others", seeds="default: 3")
     parser.add_argument("--seed", type=int, help="the first seed; default: 42")
+    parser.add_argument("--negatives", metavar="F", help="a table of source, target and a list of negatives")
     parser.add_argument("--split", choices=["test", "validation"], help="default: test")
     parser.add_argument("--compare", nargs="+", metavar="M", help="more encoders to score as baselines")
     parser.add_argument("--no_baselines", dest="baselines", action="store_false", help="only the model and --compare")

@@ -49,6 +49,12 @@ def by_similarity(vectors: Tensor, candidates: NDArray | None = None) -> LinkSco
     return score
 
 
+def products(vectors: Tensor, sources: NDArray, targets: NDArray) -> NDArray:
+    """The dot product of each source with each of its `[sources, slots]` targets."""
+    gathered = vectors.index_select(0, torch.from_numpy(targets.ravel())).unflatten(0, targets.shape)
+    return torch.bmm(vectors[sources][:, None], gathered.mT)[:, 0].numpy()
+
+
 def both_ways(links: NDArray) -> NDArray:
     """`[links, 2]` to `[2 * links, 2]`, each link followed by its reverse."""
     return np.stack([links, links[:, ::-1]], axis=1).reshape(-1, 2)

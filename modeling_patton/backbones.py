@@ -13,7 +13,7 @@ from transformers.utils import cached_file
 
 from .configuration_patton import PattonConfig
 
-_SHAPE_SETTINGS = (
+SHAPE_SETTINGS = (
     "vocab_size",
     "hidden_size",
     "num_hidden_layers",
@@ -62,7 +62,10 @@ def stored_config(name: str | Path) -> dict[str, Any]:
 
 def read_config(name: str | Path, **settings: Any) -> PattonConfig:
     """The config for a PATTON model on the backbone `name`, with `settings` replacing its values."""
-    found = stored_config(name)
+    return config_from(stored_config(name), name, **settings)
+
+
+def config_from(found: dict[str, Any], name: str | Path, **settings: Any) -> PattonConfig:
     if unknown := sorted(set(settings) - set(PattonConfig().to_dict())):
         raise ValueError(f"PattonConfig has no setting {unknown[0]!r}.")
     # Checkpoints from before `model_type` was recorded are BERTs.
@@ -76,7 +79,7 @@ def read_config(name: str | Path, **settings: Any) -> PattonConfig:
             f"'{name}' is a {kind} model, which is not supported as a backbone: use a BERT-family encoder, such as "
             "sentence-transformers/all-MiniLM-L6-v2 or google-bert/bert-base-uncased."
         )
-    return PattonConfig(**{**{key: found[key] for key in _SHAPE_SETTINGS if key in found}, **settings})
+    return PattonConfig(**{**{key: found[key] for key in SHAPE_SETTINGS if key in found}, **settings})
 
 
 def read_weights(name: str | Path) -> dict[str, Tensor]:
@@ -87,9 +90,21 @@ def read_weights(name: str | Path) -> dict[str, Tensor]:
     weights = {}
     for file in filter(None, [path, _find(name, "mlm_head.pt") if path.endswith(".bin") else None]):
         try:
-            weights.update({_rename(key): value for key, value in load_state_dict(file, weights_only=True).items()})
+            weights.update(load_state_dict(file, weights_only=True))
         except Exception as error:
             raise OSError(f"Cannot read the weights in {file}: copy or download the file again.") from error
+    return renamed(weights)
+
+
+def renamed(weights: dict[str, Tensor], join: bool = True) -> dict[str, Tensor]:
+    """Under this package's names, in the same order.
+
+    Args:
+        join: add the weights that this package has as one, and the word head's decoder.
+    """
+    weights = {_rename(key): value for key, value in weights.items()}
+    if not join:
+        return weights
     for key in [key for key in weights if ".attention.self.query." in key]:
         parts = [weights.get(key.replace("query", part)) for part in ("query", "key", "value")]
         weights[key.replace("attention.self.query", "qkv")] = torch.cat([part for part in parts if part is not None])

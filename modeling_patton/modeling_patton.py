@@ -42,16 +42,20 @@ class PattonPreTrainedModel(PreTrainedModel):
                 identity, so that z begins as an average of the states, and not at random.
             settings: values for `PattonConfig`.
         """
-        config = read_config(name, **settings)
-        weights = read_weights(name)
+        config, weights = read_config(name, **settings), read_weights(name)
+        if identity_values:
+            weights.setdefault("graph_attention.value.weight", torch.eye(config.hidden_size))
+        return cls.from_weights(config, weights, name)
+
+    @classmethod
+    def from_weights(cls, config: PattonConfig, weights: dict[str, Tensor], name: str | Path) -> Self:
+        """With copies of `weights`, which are those of the model `name`, under this package's names."""
         with no_init_weights():
             model = cls(config)
         model.tie_weights()
         for place, module in model.named_modules():
             if place.removeprefix(f"{cls.base_model_prefix}.") in _ADDED_MODULES:
                 module.apply(model._init_weights)
-        if identity_values:
-            weights.setdefault("graph_attention.value.weight", torch.eye(model.config.hidden_size))
         with torch.no_grad():
             for key, parameter in chain(model.named_parameters(), model.named_buffers()):
                 key = key.removeprefix(f"{cls.base_model_prefix}.")

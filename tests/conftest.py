@@ -128,3 +128,20 @@ def tuned(tmp_path_factory, tune):
         return path
 
     return lambda task, recipe="default": folder(task, recipe)
+
+
+@pytest.fixture(scope="session")
+def train_smrc(labelled, backbone):
+    def run(output_dir, **settings):
+        defaults = {"network": labelled, "model_name_or_path": backbone, "disable_tqdm": True, "bf16": False}
+        small = {"hidden_size": 48, "entity_size": 16, "max_steps": 3, "use_cpu": True}
+        return linklm.train_smrc(output_dir=output_dir, **{**defaults, **small, **settings})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def smrc(tmp_path_factory, train_smrc):
+    folder = tmp_path_factory.mktemp("smrc")
+    train_smrc(folder, max_steps=60, learning_rate=1e-2)
+    return folder

@@ -15,7 +15,7 @@ from torch import Tensor
 from modeling_patton import PattonModel
 
 from ..cache import digest
-from ..checkpoints import is_patton
+from ..checkpoints import is_checkpoint, is_smrc
 from ..network.graph import Graph
 from ..network.network import Network
 from ..network.queries import text_array
@@ -29,6 +29,7 @@ from .tokens import MAX_LENGTH, Tokens, load_tokenizer
 _INCIDENTAL = {
     *("_name_or_path", "architectures", "auto_map", "backbone", "dtype", "transformers_version"),
     *("evidence", "evidence_width", "id2label", "label2id", "relation", "shots", "task"),
+    *("attention_probs_dropout_prob", "hidden_dropout_prob"),
     *Smoothing().settings(),
 }
 
@@ -42,7 +43,15 @@ class Embedder:
         bf16: by default, where the hardware has it.
         progress: whether to show a bar for work that takes a while.
         use_graph_attention: overrides the model.
+        loaded: an encoder to use with the tokenizer of `model`, in place of its weights.
     """
+
+    def __new__(cls, model: str | Path | None = None, *_: Any, loaded: Any = None, **__: Any) -> "Embedder":
+        if cls is Embedder and model is not None and loaded is None and is_smrc(model):
+            from ..smrc.embedder import SmrcEmbedder
+
+            return super().__new__(SmrcEmbedder)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -52,13 +61,15 @@ class Embedder:
         use_cpu: bool = False,
         progress: bool = True,
         use_graph_attention: bool | None = None,
+        *,
+        loaded: PattonModel | StockModel | None = None,
     ) -> None:
         device = best_device(use_cpu)
-        self.model = load_encoder(model, use_graph_attention).to(device)
+        self.model = (loaded or load_encoder(model, use_graph_attention)).to(device)
         self.config = self.model.config
         self.tokenizer = load_tokenizer(model, self.config.vocab_size)
         limit = self.config.max_position_embeddings
-        usual = min(self.tokenizer.model_max_length, limit, limit if is_patton(model) else MAX_LENGTH)
+        usual = min(self.tokenizer.model_max_length, limit, limit if is_checkpoint(model) else MAX_LENGTH)
         self.max_length = usual if max_length is None else max_length
         if self.max_length > limit:
             raise ValueError(f"--max_length is {max_length}, and the model takes at most {limit} tokens.")
@@ -85,6 +96,10 @@ class Embedder:
             read[nodes] = read[graph.reach(nodes, self.config.num_neighbors)] = True
             return self.encoder.embed(self.tokenize(texts.filter(read)).spread(read), graph, nodes)
         return self.encoder.embed(self.tokenize(texts), graph, nodes)
+
+    def content_key(self, network: Network) -> str:
+        """A hash of what is read from the node table."""
+        return digest(network.nodes["id"], network.nodes["text"])
 
     def tokenize(self, texts: Sequence[str] | pa.ChunkedArray) -> Tokens:
         return Tokens(text_array(texts), self.tokenizer, self.max_length)

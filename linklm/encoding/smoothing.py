@@ -1,6 +1,6 @@
 """Mixing linked nodes' vectors into each node's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -14,11 +14,10 @@ from torch.nn import functional as F
 
 from modeling_patton import PattonConfig
 
-from ..network.graph import NO_NODE, Graph
+from ..network.graph import Graph
 from .hardware import scratch_tensor
+from .hops import chunks, needed_by_hop, neighbor_means
 
-_NEIGHBORS = 64
-_CHUNK = 8192
 # Past this many links, a node gains no more from its popularity.
 _MAX_POPULARITY = 1000
 
@@ -51,10 +50,7 @@ class Smoothing:
             encode: gives sorted nodes' own vectors. It is asked once, for no more nodes than the result depends on.
             ids: of all nodes.
         """
-        needed = [nodes]
-        for _ in self.weights:
-            is_all = len(needed) > 1 and len(needed[0]) == len(ids)
-            needed.insert(0, needed[0] if is_all else np.union1d(needed[0], graph.reach(needed[0], _NEIGHBORS)))
+        needed = needed_by_hop(graph, nodes, len(self.weights))
         vectors = encode(needed[0])
         for hop, weight in enumerate(self.weights):
             messages = self._signed(vectors, ids.take(needed[0])) if hop == 0 and self.signature else vectors
@@ -65,7 +61,7 @@ class Smoothing:
 
     def _signed(self, vectors: Tensor, ids: pa.ChunkedArray) -> Tensor:
         signed = scratch_tensor(tuple(vectors.shape), vectors.dtype)
-        for part in _parts(len(ids)):
+        for part in chunks(len(ids)):
             signed[part] = vectors[part] + self.signature * signatures(ids[part], vectors.shape[1])
         return signed
 
@@ -74,21 +70,9 @@ class Smoothing:
     ) -> Tensor:
         """`vectors` and `messages` are those of the sorted `sources`: `nodes` and their neighbours."""
         smoothed = scratch_tensor((len(nodes), vectors.shape[1]), vectors.dtype)
-        for part in _parts(len(nodes)):
-            neighbors = graph.neighbors(nodes[part], _NEIGHBORS)
-            owners, slots = np.nonzero(neighbors != NO_NODE)
-            neighbors = neighbors[owners, slots]
-            shares = graph.degrees[neighbors] ** -float(self.hub_discount)
-            shares *= weight / np.bincount(owners, shares)[owners]
-            rows, starts = sources.searchsorted(neighbors), owners.searchsorted(np.arange(len(nodes[part])))
-            means = F.embedding_bag(
-                torch.from_numpy(rows),
-                messages,
-                torch.from_numpy(starts),
-                mode="sum",
-                per_sample_weights=torch.from_numpy(shares).float(),
-            )
-            smoothed[part] = F.normalize(vectors[sources.searchsorted(nodes[part])] + means)
+        for part in chunks(len(nodes)):
+            means = neighbor_means(messages, sources, graph, nodes[part], self.hub_discount)
+            smoothed[part] = F.normalize(vectors[sources.searchsorted(nodes[part])].add_(means, alpha=weight))
         return smoothed
 
 
@@ -102,7 +86,3 @@ def signatures(ids: pa.ChunkedArray, width: int) -> Tensor:
     words = hash_array(seeds.ravel()).astype("<u8").reshape(seeds.shape)
     bits = torch.from_numpy(np.unpackbits(words.view(np.uint8), axis=1, count=width))
     return (2.0 * bits - 1) * width**-0.5
-
-
-def _parts(count: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK))

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModel
+from transformers import AutoModel, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from modeling_patton import PattonConfig, PattonModel
 from modeling_patton.backbones import stored_config, trained_pooling
+from modeling_patton.stock import from_stock
 
 from ..checkpoints import is_patton
 
@@ -18,18 +19,10 @@ from ..checkpoints import is_patton
 class StockModel(nn.Module):
     """Any encoder that `AutoModel` loads without remote code. It gives unit vectors, and only runs forward."""
 
-    def __init__(self, name: str | Path, pooling: str) -> None:
+    def __init__(self, model: PreTrainedModel, pooling: str) -> None:
         super().__init__()
-        try:
-            self.model = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            raise OSError(
-                f"Cannot load '{name}' as a text encoder: give the --output_dir of `linklm pretrain`, "
-                "or a whole model that needs no remote code."
-            ) from error
-        stock = self.model.config
-        if stock.is_encoder_decoder:
-            self.model = self.model.get_encoder()
+        stock = model.config
+        self.model = model.get_encoder() if stock.is_encoder_decoder else model
         self.config = PattonConfig(
             vocab_size=stock.vocab_size,
             hidden_size=stock.hidden_size,
@@ -68,11 +61,29 @@ def encoder_settings(name: str | Path, use_graph_attention: bool | None) -> dict
     return settings if use_graph_attention is None else {**settings, "use_graph_attention": use_graph_attention}
 
 
+def load_stock(name: str | Path) -> PreTrainedModel:
+    try:
+        return AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+    except (OSError, ValueError) as error:
+        raise OSError(
+            f"Cannot load '{name}' as a text encoder: give the --output_dir of `linklm pretrain`, "
+            "or a whole model that needs no remote code."
+        ) from error
+
+
+def fastest(model: PreTrainedModel, pooling: str) -> PattonModel | StockModel:
+    """What `load_encoder` gives for a stock model that is already in memory."""
+    if model.config.model_type != "bert":
+        return StockModel(model, pooling).eval()
+    with torch.random.fork_rng([]):
+        return from_stock(model, use_graph_attention=False, pooling=pooling, similarity="cosine", similarity_scale=20.0)
+
+
 def load_encoder(name: str | Path, use_graph_attention: bool | None = None) -> PattonModel | StockModel:
     settings = encoder_settings(name, use_graph_attention)
     is_bert = stored_config(name).get("model_type", "bert") in ("bert", PattonConfig.model_type)
     if not (is_bert or use_graph_attention):
-        return StockModel(name, settings["pooling"])
+        return StockModel(load_stock(name), settings["pooling"])
     # Graph attention that the model lacks starts at random, and must be the same each time.
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)

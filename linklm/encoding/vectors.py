@@ -49,11 +49,15 @@ class NetworkVectors:
                 added = self.of(np.arange(len(self.base.network), len(self.network)), smoothing)
                 self._whole[smoothing] = torch.cat([self.base.whole(smoothing), added])
             else:
-                # A model without graph attention has the same vectors under any links.
-                uses_links = smoothing.weights or self.embedder.config.use_graph_attention
-                key = digest(self.embedder.fingerprint, self.texts_key, self.links if uses_links else None, smoothing)
-                self._whole[smoothing] = cached(key, lambda: {"vectors": self._compute(smoothing)})["vectors"]
+                computed = cached(self.key(smoothing), lambda: {"vectors": self._compute(smoothing)})
+                self._whole[smoothing] = computed["vectors"]
         return self._whole[smoothing]
+
+    def key(self, smoothing: Smoothing) -> str:
+        """What the cache knows the whole by."""
+        # A model without graph attention has the same vectors under any links.
+        uses_links = smoothing.weights or self.embedder.config.use_graph_attention
+        return digest(self.embedder.fingerprint, self.texts_key, self.links if uses_links else None, smoothing)
 
     def of(self, nodes: NDArray, smoothing: Smoothing) -> Tensor:
         """The vectors of `nodes`. New documents with no links need none of the network's."""
@@ -72,7 +76,7 @@ class NetworkVectors:
 
     @cached_property
     def texts_key(self) -> str:
-        return digest(self.network.nodes["id"], self.network.nodes["text"])
+        return self.embedder.content_key(self.network)
 
     def _compute(self, smoothing: Smoothing) -> Tensor:
         nodes = np.arange(len(self.network))

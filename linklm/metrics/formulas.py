@@ -12,13 +12,15 @@ _CELLS_A_CHUNK = 2**22
 
 
 def classification_scores(predictions: ArrayLike, references: ArrayLike) -> dict[str, float]:
-    """Macro-F1 over the classes that occur on either side, and micro-F1, which for one class a node is accuracy."""
+    """Macro-F1 over the classes that occur on either side, and micro-F1, which here is the accuracy too."""
     classes, codes = np.unique(np.stack([np.asarray(predictions), np.asarray(references)]), return_inverse=True)
     predicted, true = codes
     hits = np.bincount(true[predicted == true], minlength=len(classes))
+    accuracy = float(hits.sum() / len(true))
     return {
         "macro_f1": float(np.mean(2 * hits / np.bincount(codes.ravel()))),
-        "micro_f1": float(hits.sum() / len(true)),
+        "micro_f1": accuracy,
+        "accuracy": accuracy,
     }
 
 

@@ -11,7 +11,7 @@ from .formulas import RANKING_SCORES, classification_scores, ranking_scores
 
 
 class ClassificationMetric(evaluate.Metric):
-    """Macro-F1 and micro-F1. Predictions and references are class numbers, or class names."""
+    """Macro-F1, micro-F1 and accuracy. Predictions and references are class numbers, or class names."""
 
     def _info(self) -> evaluate.MetricInfo:
         kinds = [Features(predictions=Value(kind), references=Value(kind)) for kind in ("string", "int64")]

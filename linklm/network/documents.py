@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataset_scripts.tables import Columns, MissingColumnError, origin_of, read_table
+from dataset_scripts.cells import MissingColumnError, origin_of
+from dataset_scripts.tables import Columns, read_table
 
 from .cleaning import clean_edges, clean_nodes, positions_in
 from .edges import TRAIN
@@ -19,9 +20,8 @@ def append_nodes(network: Network, added: pa.Table) -> Network:
     added = added.append_column("new", pa.array(np.ones(len(added), bool)))
     schema = network.nodes.schema
     cells = [added[name] if name in added.column_names else pa.nulls(len(added)) for name in schema.names]
-    return replace(
-        network, nodes=pa.concat_tables([network.nodes, pa.table(cells, schema.names).cast(schema)]), dropped={}
-    )
+    nodes = pa.concat_tables([network.nodes, pa.table(cells, schema.names).cast(schema)])
+    return replace(network, nodes=nodes, dropped={}, original=network)
 
 
 def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) -> Network:
@@ -53,10 +53,10 @@ def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) ->
 def _read(table: str, data: Any, columns: Columns) -> pa.Table:
     """Read a table laid out as the network's own were, or with the usual column names."""
     required_only = replace(columns, label_column=None, tags_column=None, split_column=None)
-    try:
-        return read_table(table, data, required_only)
-    except MissingColumnError as error:
+    errors = []
+    for layout in (required_only, replace(required_only, entities_column=None), Columns(encoding=columns.encoding)):
         try:
-            return read_table(table, data, Columns(encoding=columns.encoding))
-        except MissingColumnError:
-            raise error from None
+            return read_table(table, data, layout)
+        except MissingColumnError as error:
+            errors.append(error)
+    raise errors[1]

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dataset_scripts.tables import Columns, origin_of, read_table
+from dataset_scripts.cells import origin_of
+from dataset_scripts.tables import Columns, read_table
 
 from . import storage
 from .cleaning import clean_edges, clean_nodes
@@ -24,12 +25,13 @@ class Network:
     """Nodes are known by their row in `nodes`. Make one with `from_tables`, `load` or `linklm.prepare`.
 
     Args:
-        nodes: `id`, `text`, `label`, `tags`, `split`, and `new`, true for a node whose links are all held out.
+        nodes: `id`, `text`, `label`, `tags`, `split`, `entities`, and `new`, true where all links are held out.
         relation_names: what `edges.relation` counts in.
         relations: the network's own relations. Links of the others never serve as neighbours.
         dropped: counts of the rows that were left out.
         columns: how the user's tables were read.
         credit: whose data it is.
+        original: the network before new documents were added after its nodes, if any were.
     """
 
     nodes: pa.Table
@@ -39,6 +41,7 @@ class Network:
     dropped: dict[str, Any]
     columns: Columns = field(default_factory=Columns)
     credit: str = ""
+    original: "Network | None" = None
 
     @classmethod
     def from_tables(

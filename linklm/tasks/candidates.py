@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dataset_scripts.tables import Columns, MissingColumnError, origin_of, read_table
+from dataset_scripts.cells import MissingColumnError, origin_of
+from dataset_scripts.tables import Columns, read_table
 
 from ..network.cleaning import positions_in
 from ..network.queries import Queries

@@ -15,6 +15,7 @@ from .heads import HeadTraining
 from .link_baselines import by_adamic_adar, by_bm25, by_popularity
 from .link_evidence import LinkEvidence
 from .link_head import by_head
+from .negatives import SuppliedNegatives
 from .recommend import validated_head
 from .summary import Scores, summarize
 from .task import Task
@@ -58,6 +59,13 @@ class Comparison:
             }
         scores = {name: held_out.score_with(ranker) for name, ranker in rankers.items()}
         return {"examples": len(held_out), "shots": None, "scores": scores}
+
+    def supplied_links(self, supplied: SuppliedNegatives) -> dict[str, Any]:
+        systems = {"model": (self.model, Smoothing.of(self.model.embedder.config)), **self._plain}
+        scores = {name: supplied.score_vectors(vectors.whole(step)) for name, (vectors, step) in systems.items()}
+        if self.simple:
+            scores |= supplied.score_simple(self.model.graph)
+        return {"examples": len(supplied.sources), "shots": None, "scores": scores}
 
     def task(self, task: Task, seeds: range, fitted: Fitted | None) -> dict[str, Any]:
         """With heads fitted for each seed, or with `fitted` on those examples that it has not seen."""

@@ -1,15 +1,16 @@
 """`linklm evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints import backbone_of, is_patton, links_key, recorded, require_task, task_of
+from ..checkpoints import backbone_of, has_smrc_classes, is_checkpoint, links_key, recorded, require_task, task_of
 from ..encoding.embedder import Embedder
 from ..encoding.vectors import NetworkVectors
 from ..network.network import Network
 from .comparison import Comparison
 from .fitted import Fitted
+from .negatives import SuppliedNegatives
 from .registry import TASKS, make_task, task_class
 from .report import check_report_path, write_report
 from .summary import seeds_from
@@ -24,6 +25,7 @@ def evaluate(
     output: str | Path | None = None,
     shots: int | None = None,
     relation: str | None = None,
+    negatives: Any = None,
     split: str = "test",
     num_seeds: int = 3,
     seed: int = 42,
@@ -37,10 +39,13 @@ def evaluate(
     """Score a model beside the baselines, on each task that the network supports. Only training links are seen.
 
     Args:
-        model: a checkpoint or an ordinary encoder. One from `finetune` is scored as it is, on its own task.
+        model: a checkpoint or an ordinary encoder. One from `finetune` is scored as it is, on its own task. So is
+            the classifier of an SMRC² checkpoint, unless `shots` is given.
         task: only these. `"links"` is the network's own relation and each other one, or only `relation`.
         output: a JSON file to write, or a table in Parquet, CSV or JSON Lines.
         shots: by default 8 a class, 16 for retrieval, and 32 for reranking and a second relation.
+        negatives: a file or table of `source`, `target` and a list of `negatives`, to rank each target among. Unless
+            `task` is given too, nothing else is scored.
         split: `"test"`, or `"validation"` for choosing settings.
         compare: more encoders to score as baselines.
         baselines: without them, only the model and `compare` are scored.
@@ -61,10 +66,17 @@ def evaluate(
         )
     network, fitted = Network.load(network), Fitted.load(model) if task_of(model) else None
     notes: list[str] = []
+    supplied = None if negatives is None else SuppliedNegatives(negatives, network)
+    by_default = [] if supplied else list(TASKS)
+    classifier = Fitted.load(model) if has_smrc_classes(model) and shots is None else None
     if fitted:
         tasks = [make_task(str(fitted.config.task), network, fitted.config.shots, fitted.config.relation)]
     else:
-        tasks = _tasks(names, network, shots, relation, notes)
+        usual = {
+            name: None if classifier and name == "classification" else TASKS[name].usual_shots
+            for name in names or by_default
+        }
+        tasks = _tasks(usual if shots is None else dict.fromkeys(usual, shots), bool(names), network, relation, notes)
 
     links = network.links("train")
     if recorded(model, "links") not in (None, links_key(network)):
@@ -80,18 +92,25 @@ def evaluate(
     backbone = backbone_of(model) if baselines else None
     if backbone and not (Path(backbone).is_absolute() and not Path(backbone).exists()):
         encoders = {"backbone": vectors_of(backbone), **encoders}
-    elif baselines and is_patton(model):
+    elif baselines and is_checkpoint(model):
         notes.append("The model's backbone is not known here. To score it too, give it with --compare.")
 
     comparison = Comparison(NetworkVectors(embedder, network, links), encoders, baselines, split)
     scored = {}
-    if not fitted and "links" in (names or TASKS) and relation in (None, *network.relations):
+    if not fitted and "links" in (names or by_default) and relation in (None, *network.relations):
         scored["links"] = comparison.own_links()
-    scored |= {each.title: comparison.task(each, seeds, fitted) for each in tasks}
+    if supplied:
+        scored["links, supplied negatives"] = comparison.supplied_links(supplied)
+    for each in tasks:
+        scored[each.title] = comparison.task(
+            each, seeds, fitted or (classifier if each.name == "classification" else None)
+        )
     empty = [f"There are no {split} examples for {title}" for title, result in scored.items() if not result["examples"]]
     if len(empty) == len(scored):
         unseen = " that the model has not trained on: its held-out scores are in its train_results.json"
-        raise ValueError(f"{empty[0]}{unseen if fitted else ': label more nodes, hold out links, or lower --shots'}.")
+        raise ValueError(
+            f"{empty[0]}{unseen if fitted or classifier else ': label more nodes, hold out links, or lower --shots'}."
+        )
     notes += [*(f"{note}." for note in empty), *(each.note for each in tasks if each.note)]
     report = {
         "split": split,
@@ -102,17 +121,19 @@ def evaluate(
     return report
 
 
-def _tasks(names: list[str], network: Network, shots: int | None, relation: str | None, notes: list[str]) -> list[Task]:
-    """The few-shot tasks. One that the network cannot support is an error if it was asked for, and otherwise a note."""
+def _tasks(
+    shots: Mapping[str, int | None], asked: bool, network: Network, relation: str | None, notes: list[str]
+) -> list[Task]:
+    """The tasks in `shots`. One that the network cannot support is an error if it was `asked` for, or else a note."""
     network.links(relation=relation)
     relations = [name for name in network.other_relations if relation in (None, name)]
     tasks = []
-    for name in dict.fromkeys(names or TASKS):
+    for name, count in shots.items():
         for each in relations if name == "links" else [None]:
             try:
-                tasks.append(make_task(name, network, TASKS[name].usual_shots if shots is None else shots, each))
+                tasks.append(make_task(name, network, count, each))
             except UnsupportedTaskError as error:
-                if names and each == (relation if name == "links" else None):
+                if asked and each == (relation if name == "links" else None):
                     raise
                 notes.append(f"Skipped {name}. {error}")
     return tasks

@@ -77,10 +77,7 @@ def finetune(
     fingerprint = digest(described, embedder.fingerprint, *columns, *network.edges, *draws[seed])
     run = RunFolder(output_dir, fingerprint, overwrite, backbone=backbone_of(model), links=recorded(model, "links"))
     if run.finished:
-        results = json.loads((output_dir / RESULTS_FILE).read_bytes())
-        _print_scores(results)
-        print(f"This run is already finished, in {output_dir}. To train it again, add --overwrite.")
-        return results
+        return run.earlier_results(_print_scores)
 
     sizes = {f"{role}_examples": len(getattr(draws[seed], role)) for role in ("train", "validation", "test")}
     listed = ", ".join(f"{count:,} {key.removesuffix('_examples')}" for key, count in sizes.items())
@@ -96,11 +93,8 @@ def finetune(
             "by_seed": {str(each): scores for each, scores in by_seed.items()},
             "train_runtime": time.perf_counter() - start,
         }
-        run.claim()
-        with staged(output_dir, last=RESULTS_FILE) as scratch:
+        with run.finishing(results, task_card(model, network.credit, results)) as scratch:
             _save(scratch, fitted, embedder)
-            (scratch / "README.md").write_text(task_card(model, network.credit, results), encoding="utf-8")
-            (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
         for each in seeds:
             shutil.rmtree(runner.side_folder(each), ignore_errors=True)
     _print_scores(results)

@@ -16,7 +16,10 @@ from modeling_patton import PattonConfig
 from modeling_patton.backbones import read_config
 from modeling_patton.classification import ClassHead
 from modeling_patton.retrieval import EvidenceHead
+from modeling_smrc import SmrcConfig
+from modeling_smrc.training import Classifier
 
+from ..checkpoints import has_smrc_classes
 from ..encoding.smoothing import Smoothing
 
 _MEMORY_FILE, _EXAMPLES_FILE = "task_memory.safetensors", "examples.parquet"
@@ -52,19 +55,23 @@ class Fitted:
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
-        fitted = cls.fresh(read_config(name))
+        """From a checkpoint of `finetune`, or an SMRC² checkpoint that has classes."""
+        if has_smrc_classes(name):
+            smrc = SmrcConfig.from_pretrained(name)
+            config = PattonConfig(task="classification", id2label=smrc.id2label)
+            fitted, prefix = cls(config, Classifier(smrc).eval()), "classifier"
+        else:
+            fitted, prefix = cls.fresh(read_config(name)), "head"
         try:
             if fitted.head is not None:
                 with safe_open(str(cached_file(name, "model.safetensors")), "pt") as file:
                     fitted.head.load_state_dict(
-                        {key: file.get_tensor(f"head.{key}") for key in fitted.head.state_dict()}
+                        {key: file.get_tensor(f"{prefix}.{key}") for key in fitted.head.state_dict()}
                     )
             fitted.memory = load_file(str(cached_file(name, _MEMORY_FILE)))
             fitted.examples = pq.read_table(cached_file(name, _EXAMPLES_FILE))
         except (OSError, SafetensorError, pa.ArrowInvalid) as error:
-            raise OSError(
-                f"'{name}' has a missing or damaged file: give the whole folder of `linklm finetune`."
-            ) from error
+            raise OSError(f"'{name}' has a missing or damaged file: give the whole --output_dir of its run.") from error
         return fitted
 
     def save(self, folder: Path) -> None:

@@ -1,11 +1,12 @@
 """Matching texts against names, such as tags', by their words."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+from ..words import WORD, singular
 
 # Lucene's values.
 _K1, _B = 1.2, 0.75
@@ -13,8 +14,7 @@ _K1, _B = 1.2, 0.75
 
 def _words(text: str) -> list[str]:
     """Lower case, without the ending of an English plural, and without English stop words."""
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return [re.sub(r"(?<=\w\w[^su])s$", "", word) for word in words if word not in ENGLISH_STOP_WORDS]
+    return [singular(word) for word in WORD.findall(text.casefold()) if word not in ENGLISH_STOP_WORDS]
 
 
 class NameMatcher:

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..encoding.smoothing import Smoothing
 from ..encoding.vectors import NetworkVectors
 from ..network.graph import NO_NODE, Graph
+from ..ranking import products
 from ..search import Search
 from .walks import Walks, largest, sparse_rows, values_at
 from .word_weights import word_weights
@@ -82,9 +83,9 @@ class LinkEvidence:
 
         targets, degrees = candidates.clip(min=0), self.vectors.graph.degrees
         found = {name: np.log1p(values_at(walk, targets)) for name, walk in walks.items()}
-        found["similarity"] = similarity = _products(self.smoothed, sources, targets)
-        found["similarity_gap"] = similarity - _products(self.smoothed, sources, near[:, :1].clip(min=0))
-        found["own_similarity"] = _products(self.own, sources, targets)
+        found["similarity"] = similarity = products(self.smoothed, sources, targets)
+        found["similarity_gap"] = similarity - products(self.smoothed, sources, near[:, :1].clip(min=0))
+        found["own_similarity"] = products(self.own, sources, targets)
         found["word_overlap"] = self._word_overlap(sources, targets)
         for end, nodes in {"source": sources[:, None], "target": targets}.items():
             found[f"{end}_degree"], found[f"{end}_outgoing"] = np.log1p(degrees[nodes]), np.log1p(self._outgoing[nodes])
@@ -99,7 +100,7 @@ class LinkEvidence:
         """Sparse `[sources, nodes]`, scaled so that a strong value is about 1."""
         allocation, adamic_adar = self._walks.two_steps(sources)
         relays, weights = largest(allocation, _RELAYS)
-        likeness = _LOOKALIKE_SHARPNESS * _products(self.own, sources, near.clip(min=0))
+        likeness = _LOOKALIKE_SHARPNESS * products(self.own, sources, near.clip(min=0))
         likeness = torch.from_numpy(np.where(near == NO_NODE, -1e9, likeness)).softmax(1).numpy()
         walks = {
             "adamic_adar": adamic_adar,
@@ -115,9 +116,3 @@ class LinkEvidence:
     def _word_overlap(self, sources: NDArray, targets: NDArray) -> NDArray:
         pairs = self._words[np.repeat(sources, targets.shape[1])] * self._words[targets.ravel()]
         return pairs.sum(1).reshape(targets.shape)
-
-
-def _products(vectors: Tensor, sources: NDArray, targets: NDArray) -> NDArray:
-    """The dot product of each source with each of its `[sources, slots]` targets."""
-    gathered = vectors.index_select(0, torch.from_numpy(targets.ravel())).unflatten(0, targets.shape)
-    return torch.bmm(vectors[sources][:, None], gathered.mT)[:, 0].numpy()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..checkpoints import require_task
+from ..checkpoints import has_smrc_classes, is_smrc, require_task
 from ..encoding.embedder import Embedder
 from ..encoding.vectors import NetworkVectors
 from ..network.cleaning import positions_in
@@ -48,7 +48,7 @@ def predict(
     """Give classes or tags, by the checkpoint's task, to every node, or to `ids`, `texts` or `new_nodes`.
 
     Args:
-        model: a checkpoint from `finetune`. The arguments that `embed` has too mean the same.
+        model: a checkpoint from `finetune` or `train_smrc`. The arguments that `embed` has too mean the same.
         top_k: labels a node. By default 1 class, 10 tags, or all of its candidates.
         candidates: a file or table of `id` with `label`, or with a list of `tags`. Only these are ranked.
 
@@ -58,7 +58,13 @@ def predict(
     check_table_path(output)
     check_top_k(top_k)
     remedy = "give --model the --output_dir of `linklm finetune` for classification, retrieval or reranking"
-    task = require_task(model, ["classification", "retrieval", "reranking"], remedy)
+    if is_smrc(model) and not has_smrc_classes(model):
+        raise ValueError(f"'{model}' was trained without classes: train it on a network that has labels.")
+    task = (
+        "classification"
+        if is_smrc(model)
+        else require_task(model, ["classification", "retrieval", "reranking"], remedy)
+    )
     queries = find_queries(network, ids, texts, new_nodes, new_edges, columns)
     fitted = Fitted.load(model)
     names, allowed, asked = fitted.names, None, np.arange(len(queries.nodes))

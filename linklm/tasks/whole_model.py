@@ -83,7 +83,7 @@ def train_whole(
         **{"per_device_train_batch_size": batch_size, "per_device_eval_batch_size": 256},
     }
     args = training_arguments(
-        folder, defaults, with_selection(settings, bool(len(examples.validation)), every, task.main_score), None
+        folder, defaults, with_selection(settings, bool(len(examples.validation)), every, task.main_score)
     )
     collator = TextCollator(task, examples, embedder, settings["seed"])
     limit_memory(model, collator(list(examples.train[: args.train_batch_size])), embedder.dtype)

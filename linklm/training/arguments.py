@@ -48,8 +48,9 @@ def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:
 
 
 def training_arguments(
-    output_dir: Path, defaults: dict[str, Any], settings: dict[str, Any], max_minutes: float | None
+    output_dir: Path, defaults: dict[str, Any], settings: dict[str, Any], by_time: bool = False
 ) -> TrainingArguments:
+    """With `by_time`, only the clock or the user's own number of steps or epochs ends the run."""
     device = best_device(settings.get("use_cpu", False))
     launcher_chose = os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
     chosen = {
@@ -61,7 +62,7 @@ def training_arguments(
         "save_total_limit": 2,
         "disable_tqdm": False,
     }
-    if max_minutes and "num_train_epochs" not in settings:
+    if by_time and "num_train_epochs" not in settings:
         chosen["max_steps"] = UNLIMITED_STEPS
     if settings.get("load_best_model_at_end"):
         chosen.setdefault("metric_for_best_model", "link_mrr")

@@ -64,11 +64,46 @@ Scores run from 0 to 1, and are means over the seeds.
 {results}
 ```
 """
+_SMRC_CARD = """\
+---
+{metadata}
+---
+
+# An SMRC² model
+
+Trained with linklm on papers' texts, entities and links. The dot product of two papers' vectors scores a link between
+them. {credit}
+
+```python
+import linklm
+
+vectors = linklm.embed(path, texts=["An abstract."])["embedding"]
+```
+
+`AutoModel.from_pretrained(path, trust_remote_code=True)` gives the model itself, which takes tensors.
+
+## Results
+
+Scores run from 0 to 1. Those that start with `eval_` are for validation links and labels.
+
+```json
+{results}
+```
+
+## Recipe
+
+```json
+{recipe}
+```
+"""
 
 
-def model_card(backbone: str | Path, credit: str, recipe: dict[str, Any], results: dict[str, Any]) -> str:
+def model_card(
+    backbone: str | Path, credit: str, recipe: dict[str, Any], results: dict[str, Any], kind: str = "patton"
+) -> str:
     tables = {"results": json.dumps(results, indent=2), "recipe": json.dumps(recipe, indent=2)}
-    return _CARD.format(metadata=_metadata(backbone, "feature-extraction"), credit=credit, **tables)
+    card = _SMRC_CARD if kind == "smrc" else _CARD
+    return card.format(metadata=_metadata(backbone, "feature-extraction", kind), credit=credit, **tables)
 
 
 def task_card(start: str | Path, credit: str, results: dict[str, Any]) -> str:
@@ -82,8 +117,8 @@ def task_card(start: str | Path, credit: str, results: dict[str, Any]) -> str:
     )
 
 
-def _metadata(start: str | Path, pipeline: str) -> str:
+def _metadata(start: str | Path, pipeline: str, kind: str = "patton") -> str:
     # A folder's path means nothing to a reader, and is the user's own business.
     base_model = None if Path(start).exists() else str(start)
-    tags = ["linklm", "patton"]
+    tags = ["linklm", kind]
     return ModelCardData(library_name="transformers", pipeline_tag=pipeline, tags=tags, base_model=base_model).to_yaml()

@@ -1,8 +1,6 @@
 """`linklm pretrain`."""
 
-import json
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +11,17 @@ from ..checkpoints import backbone_of, links_key, require_task
 from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
 from ..network.prepare import prepare
-from ..outputs import removed_if_unused, staged
-from ..ranking import HeldOutLinks
+from ..outputs import removed_if_unused
 from .arguments import check_settings, defining_settings, training_arguments
 from .card import model_card
 from .collator import LinkCollator
+from .patton_trainer import PattonTrainer
 from .recipes import DEFAULT_BACKBONE, RECIPE_SETTINGS, Recipe, training_defaults
-from .run_folder import RESULTS_FILE, RunFolder
-from .trainer import PattonTrainer
+from .run_folder import RunFolder
+from .runs import announce, print_link_scores, run_totals, validation_links
 
-VALIDATION_LINKS, VALIDATION_CANDIDATES = 1000, 4096
 # On a slow machine the demo trains for this long, and not for its whole epoch.
 DEMO_SECONDS = 90
-_STAGES = {"backbone": "backbone, text alone", "before": "before training", "eval": "after training"}
-_KINDS = {"link_mrr": "linked nodes", "new_node_mrr": "new nodes"}
 
 
 def pretrain(
@@ -68,18 +63,12 @@ def pretrain(
         notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
         run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, **notes)
         if run.finished:
-            results = json.loads((output_dir / RESULTS_FILE).read_bytes())
-            _print_scores(results)
-            print(f"This run is already finished, in {output_dir}. To train it again, add --overwrite.")
-            return results
+            return run.earlier_results(print_link_scores)
         results = _train(trainer, run, is_demo)
-        run.claim()
-        with staged(output_dir, last=RESULTS_FILE) as scratch:
+        card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results)
+        with run.finishing(results, card) as scratch:
             trainer.pretraining.save_pretrained(scratch)
             trainer.collator.tokenizer.save_pretrained(scratch)
-            card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results)
-            (scratch / "README.md").write_text(card, encoding="utf-8")
-            (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
     print(f"Saved the model in {output_dir}")
     return results
 
@@ -108,51 +97,25 @@ def build_trainer(
     # Saved with the model, so that `truncation=True` cuts texts as training did.
     tokenizer.model_max_length = collator.max_length
     defaults = training_defaults(recipe, len(collator.links), model.config.hidden_size)
-    args = training_arguments(output_dir, defaults, settings, max_minutes)
-    validation = HeldOutLinks(network, "validation", VALIDATION_LINKS, VALIDATION_CANDIDATES)
-    return PattonTrainer(model, args, collator, validation, max_minutes)
+    args = training_arguments(output_dir, defaults, settings, bool(max_minutes))
+    return PattonTrainer(model, args, collator, validation_links(network), max_minutes)
 
 
 def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, Any]:
     checkpoint = run.checkpoint_to_resume(trainer.args.resume_from_checkpoint)
-    scores = trainer.link_scores("backbone", neighbors=False) | trainer.link_scores("before")
-    _print_scores(scores)
+    scores = trainer.validation_scores("backbone", neighbors=False) | trainer.validation_scores("before")
+    print_link_scores(scores)
     steps, seconds = trainer.estimate()
     if is_demo and seconds > DEMO_SECONDS:
         trainer.progress.max_seconds = DEMO_SECONDS
         steps, seconds = trainer.estimate()
-    print(
-        f"Training on {len(trainer.collator.links):,} links, on {trainer.args.device.type} in "
-        f"{str(trainer.dtype).removeprefix('torch.')}: {'about ' * bool(trainer.progress.max_seconds)}{steps:,} steps, "
-        f"expected to take {timedelta(seconds=round(seconds))}.",
-        flush=True,
-    )
-    if checkpoint:
-        print(f"Resuming from {checkpoint}", flush=True)
+    announce(trainer, f"{len(trainer.collator.links):,} links", (steps, seconds), checkpoint)
     loss = trainer.run(checkpoint, before_saving=run.claim)
-    after = trainer.link_scores("eval")
-    _print_scores(after)
+    after = trainer.validation_scores("eval")
+    print_link_scores(after)
     if not after:
         print("The network has no validation links, so there are no scores.")
-    counts = trainer.progress.counts
-    return {
-        "train_loss": loss,
-        "train_steps": trainer.state.global_step,
-        "train_runtime": counts.seconds,
-        "train_samples": counts.pairs,
-        "train_samples_per_second": counts.pairs / counts.seconds,
-        "train_texts_per_second": counts.texts / counts.seconds,
-        "eval_candidates": len(trainer.validation.candidates),
-        **scores,
-        **after,
-    }
-
-
-def _print_scores(results: dict[str, Any]) -> None:
-    for prefix, stage in _STAGES.items():
-        names = {f"{prefix}_{name}": kind for name, kind in _KINDS.items()}
-        if listed := ", ".join(f"{results[name]:.4f} for {kind}" for name, kind in names.items() if name in results):
-            print(f"Held-out link MRR, {stage + ':':21} {listed}", flush=True)
+    return {**run_totals(trainer, loss), **scores, **after}
 
 
 def _fingerprint(trainer: PattonTrainer, settings: dict[str, Any], max_minutes: float | None) -> str:

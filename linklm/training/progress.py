@@ -21,10 +21,14 @@ class Counts:
 
 
 class Progress(TrainerCallback, ExportableState):
-    """Keeps the counts, shows them, and ends training when the next step would pass `max_minutes`."""
+    """Keeps the counts, shows them, and ends training when the next step would pass `max_minutes`.
 
-    def __init__(self, max_minutes: float | None) -> None:
-        self.max_seconds = max_minutes and 60 * max_minutes
+    Args:
+        unit: the count whose rate is shown.
+    """
+
+    def __init__(self, max_minutes: float | None, unit: str = "pairs") -> None:
+        self.max_seconds, self.unit = max_minutes and 60 * max_minutes, unit
         self.counts = Counts()
         self._clock = 0.0
 
@@ -61,7 +65,7 @@ class Progress(TrainerCallback, ExportableState):
         if self.is_over(state):
             control.should_training_stop, done = True, 1
             control.should_save |= args.save_strategy == "steps"
-        speed = f"{counts.pairs / counts.seconds:,.0f} pairs/s"
+        speed = f"{getattr(counts, self.unit) / counts.seconds:,.0f} {self.unit}/s"
         self._bar.set_postfix_str(f"step {state.global_step:,}, {speed}{self._loss}", refresh=False)
         self._bar.update(min(done, 1) - self._bar.n)
 

@@ -12,7 +12,7 @@ from ..checkpoints import hub_backbone
 DEFAULT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def _setting(default: Any, help: str) -> Any:
+def setting(default: Any, help: str) -> Any:
     return field(default=default, metadata={"help": help})
 
 
@@ -20,33 +20,33 @@ def _setting(default: Any, help: str) -> Any:
 class Recipe:
     """What a run does, beside its `TrainingArguments`. The values here are the default recipe's."""
 
-    max_length: int | None = _setting(None, "Tokens a text. By default, enough for nearly all texts, up to 128.")
-    mnp_weight: float = _setting(1.0, "The weight of masked node prediction. 0 switches it off.")
-    nmlm_weight: float = _setting(0.1, "The weight of masked language modelling. 0 switches it off.")
-    mask_probability: float = _setting(0.05, "The share of tokens to predict.")
-    batch_vocabulary: bool = _setting(True, "Predict a masked token among the batch's tokens, not the vocabulary.")
-    use_graph_attention: bool = _setting(True, "Give each layer the neighbours' context.")
-    num_neighbors: int = _setting(32, "The most neighbours that a node is given.")
-    neighbor_depth_share: float = _setting(0.17, "The share of the layers that a neighbour runs through.")
-    neighbor_dropout: float = _setting(0.1, "The chance that a node trains without its neighbours.")
-    store_neighbors: bool = _setting(True, "Read neighbours' states from a store, in place of encoding them live.")
-    refresh_ratio: float = _setting(1.0, "The most states to add to the store a step, for each node in the batch.")
-    share_nodes: bool = _setting(True, "Grow a batch's links into trees, and score every link among their nodes.")
-    pooling: str | None = _setting(None, "cls or mean. By default the backbone's own, or mean if it has none.")
-    similarity: str = _setting("cosine", "dot or cosine.")
-    similarity_scale: float = _setting(20.0, "Multiplies the scores in masked node prediction.")
-    dropout: float = _setting(0.0, "Dropout on hidden states and attention weights.")
-    identity_values: bool = _setting(True, "Start the graph attention's value projection at the identity.")
-    graph_lr_factor: float = _setting(10.0, "The graph attention's learning rate, as a multiple of the others'.")
-    train_word_embeddings: bool = _setting(False, "Update the word embeddings, and give the word head its own copy.")
-    start_share: float = _setting(0.25, "The most that the starting weights count in the saved ones.")
+    max_length: int | None = setting(None, "Tokens a text. By default, enough for nearly all texts, up to 128.")
+    mnp_weight: float = setting(1.0, "The weight of masked node prediction. 0 switches it off.")
+    nmlm_weight: float = setting(0.1, "The weight of masked language modelling. 0 switches it off.")
+    mask_probability: float = setting(0.05, "The share of tokens to predict.")
+    batch_vocabulary: bool = setting(True, "Predict a masked token among the batch's tokens, not the vocabulary.")
+    use_graph_attention: bool = setting(True, "Give each layer the neighbours' context.")
+    num_neighbors: int = setting(32, "The most neighbours that a node is given.")
+    neighbor_depth_share: float = setting(0.17, "The share of the layers that a neighbour runs through.")
+    neighbor_dropout: float = setting(0.1, "The chance that a node trains without its neighbours.")
+    store_neighbors: bool = setting(True, "Read neighbours' states from a store, in place of encoding them live.")
+    refresh_ratio: float = setting(1.0, "The most states to add to the store a step, for each node in the batch.")
+    share_nodes: bool = setting(True, "Grow a batch's links into trees, and score every link among their nodes.")
+    pooling: str | None = setting(None, "cls or mean. By default the backbone's own, or mean if it has none.")
+    similarity: str = setting("cosine", "dot or cosine.")
+    similarity_scale: float = setting(20.0, "Multiplies the scores in masked node prediction.")
+    dropout: float = setting(0.0, "Dropout on hidden states and attention weights.")
+    identity_values: bool = setting(True, "Start the graph attention's value projection at the identity.")
+    graph_lr_factor: float = setting(10.0, "The graph attention's learning rate, as a multiple of the others'.")
+    train_word_embeddings: bool = setting(False, "Update the word embeddings, and give the word head its own copy.")
+    start_share: float = setting(0.25, "The most that the starting weights count in the saved ones.")
     smoothing_weights: list[float] = field(
         default_factory=lambda: [0.8, 0.5],
         metadata={"help": "For `embed`: the weight of the neighbours' mean, by hop."},
     )
-    smoothing_hub_discount: float = _setting(0.5, "In that mean, a neighbour counts by its degree to minus this power.")
-    smoothing_signature: float = _setting(1.0, "The length of the random vector that marks each neighbour in it.")
-    smoothing_popularity: float = _setting(0.025, "A smoothed vector's length is 1 + its degree, to this power.")
+    smoothing_hub_discount: float = setting(0.5, "In that mean, a neighbour counts by its degree to minus this power.")
+    smoothing_signature: float = setting(1.0, "The length of the random vector that marks each neighbour in it.")
+    smoothing_popularity: float = setting(0.025, "A smoothed vector's length is 1 + its degree, to this power.")
 
     def __post_init__(self) -> None:
         for name in ("mask_probability", "neighbor_depth_share", "neighbor_dropout", "dropout", "start_share"):
@@ -79,7 +79,7 @@ class Recipe:
         return model
 
 
-RECIPE_SETTINGS = frozenset(setting.name for setting in fields(Recipe))
+RECIPE_SETTINGS = frozenset(each.name for each in fields(Recipe))
 RECIPES = {
     "default": Recipe(),
     "paper": Recipe(

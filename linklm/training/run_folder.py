@@ -3,7 +3,10 @@
 import json
 import re
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from transformers.trainer import TRAINER_STATE_NAME
 
@@ -39,6 +42,22 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return self._ours and (self.path / RESULTS_FILE).is_file()
+
+    def earlier_results(self, show: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+        """Those of a finished run, after showing them and saying that it is one."""
+        results = json.loads((self.path / RESULTS_FILE).read_bytes())
+        show(results)
+        print(f"This run is already finished, in {self.path}. To train it again, add --overwrite.")
+        return results
+
+    @contextmanager
+    def finishing(self, results: dict[str, Any], card: str) -> Iterator[Path]:
+        """Give a scratch folder for the model's files. They move in with the card, and the results go last."""
+        self.claim()
+        with staged(self.path, last=RESULTS_FILE) as scratch:
+            yield scratch
+            (scratch / "README.md").write_text(card, encoding="utf-8")
+            (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
 
     def checkpoint_to_resume(self, wanted: str | Path | bool | None) -> Path | None:
         """The checkpoint at the path `wanted`, or else this run's latest whole one."""

@@ -1,41 +1,38 @@
-"""`Trainer`, with a neighbour store, validation on held-out links, and a budget in minutes."""
+"""`Trainer`, with validation on held-out links, a budget in minutes, and a stop at a loss that is not finite."""
 
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerState, TrainingArguments
+from transformers import (
+    PreTrainedModel,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerState,
+    TrainingArguments,
+)
 from transformers.trainer import TRAINER_STATE_NAME
 
-from modeling_patton import PattonForPretraining
-from modeling_patton.modeling_patton import PattonPreTrainedModel
-
-from ..encoding.encoder import Encoder
 from ..encoding.hardware import keep_freed_memory
-from ..network.graph import unordered_keys
 from ..ranking import HeldOutLinks
-from .collator import LinkCollator
 from .progress import Counts, Progress
-from .store import NeighborStore
 
-_STORE_FILE = "neighbor_store.safetensors"
 UNLIMITED_STEPS = 10**9
-_PASSES_FOR_FULL_SHARE = 4
 # Past this, a step recomputes its activations in the backward pass, which takes a third longer.
 _MAX_ACTIVATION_BYTES = 6 * 2**30
 _ACTIVATIONS_A_LAYER = 21  # in widths, for each token
 
 
-def limit_memory(model: PattonPreTrainedModel, batch: dict[str, Tensor], dtype: torch.dtype) -> None:
+def limit_memory(model: PreTrainedModel, batch: dict[str, Tensor], dtype: torch.dtype) -> None:
     """Have `model` recompute its activations, if those of a batch like this one would be too large."""
-    config = model.config
+    config = model.config.get_text_config()
     token_layers = batch["attention_mask"].sum() * config.num_hidden_layers
     if "neighbor_attention_mask" in batch:
         token_layers += batch["neighbor_attention_mask"].sum() * config.num_neighbor_states
@@ -45,61 +42,52 @@ def limit_memory(model: PattonPreTrainedModel, batch: dict[str, Tensor], dtype: 
         (enable or model.gradient_checkpointing_enable)()
 
 
-class PattonTrainer(Trainer):
-    """Trains on `collator.links`.
+class NetworkTrainer(Trainer):
+    """What training PATTON and SMRC² share.
 
     Args:
-        max_minutes: a bound on training time, to which the learning rate's schedule is fitted.
+        collator: has the `tokenizer` to save with the model.
+        progress: holds the bound on training time, to which the learning rate's schedule is fitted.
+        trial_batch: a typical batch, for `estimate`.
     """
 
     def __init__(
         self,
-        model: PattonForPretraining,
+        model: PreTrainedModel,
         args: TrainingArguments,
-        collator: LinkCollator,
+        collator: Any,
+        examples: Any,
         validation: HeldOutLinks,
-        max_minutes: float | None = None,
+        progress: Progress,
+        trial_batch: dict[str, Tensor],
     ) -> None:
         keep_freed_memory()
-        self.progress = Progress(max_minutes)
         super().__init__(
-            model,
-            args,
-            collator,
-            train_dataset=collator.links,
-            eval_dataset=validation,
-            processing_class=collator.tokenizer,
-            callbacks=[self.progress],
+            model, args, collator, examples, validation, processing_class=collator.tokenizer, callbacks=[progress]
         )
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
-        self.pretraining, self.collator, self.validation = model, collator, validation
+        self.trained, self.validation, self.progress, self._trial_batch = model, validation, progress, trial_batch
         self._before_saving: Callable[[], None] = lambda: None
         self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision, torch.float32)
-        self.store = self._empty_store()
         self.expected_steps = 0
-        size = min(args.train_batch_size, len(collator.links))
-        self._trial_batch = collator(np.random.default_rng(0).choice(collator.links, size, replace=False))
-        limit_memory(model, self._trial_batch, self.dtype)
 
     def estimate(self) -> tuple[int, float]:
         """The steps and seconds that a whole run should take, from timing a trial batch that changes no weight."""
-        store, counts = self.store, self.progress.counts
         devices = [self.args.device] if self.args.device.type == "cuda" else []
         for _ in range(2):
-            self.store, self.progress.counts = self._empty_store(), Counts()
-            start = time.perf_counter()
             # How many trials there are depends on the clock, so they must not use up random numbers.
-            with torch.random.fork_rng(devices), self.accelerator.autocast():
-                loss = self.pretraining.train()(**self._model_inputs(self._trial_batch)).loss
-            loss.backward()
-            loss.item()
-            seconds = time.perf_counter() - start
+            with self._trial(), torch.random.fork_rng(devices):
+                start = time.perf_counter()
+                with self.accelerator.autocast():
+                    loss = self.trained.train()(**self._model_inputs(self._trial_batch)).loss
+                loss.backward()
+                loss.item()
+                seconds = time.perf_counter() - start
             # A first call is slowed by warming up, which only shows in a short one.
             if seconds > 3:
                 break
-        self.pretraining.zero_grad()
-        self.store, self.progress.counts = store, counts
+        self.trained.zero_grad()
         seconds *= self.args.gradient_accumulation_steps
         steps = self.set_initial_training_values(self.args, self.get_train_dataloader())[-1]
         if self.progress.max_seconds:
@@ -114,16 +102,9 @@ class PattonTrainer(Trainer):
             before_saving: called before each checkpoint is written.
         """
         self._before_saving = before_saving
-        patton = self.pretraining.patton
-        averaged = [*patton.embeddings.parameters(), *patton.layers.parameters()] * bool(
-            self.collator.recipe.start_share
-        )
-        starts = {weight: weight.detach().to("cpu", copy=True) for weight in averaged if weight.requires_grad}
         if checkpoint is not None:
             self.state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
             self.progress.restore(self.state)
-            if self.store is not None:
-                self.store.load(checkpoint / _STORE_FILE)
         # A run that was stopped after its last checkpoint has no step left, but `train` would take one more.
         if checkpoint is not None and self.progress.is_over(self.state):
             self._load_from_checkpoint(str(checkpoint))
@@ -132,22 +113,14 @@ class PattonTrainer(Trainer):
         else:
             with contextlib.closing(self.progress):
                 self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        self.check_finite(*self.pretraining.parameters())
-        if not self.args.load_best_model_at_end:
-            self._move_back(starts)
+        self.check_finite(*self.trained.parameters())
         return self.progress.counts.loss / self.state.global_step
 
-    def link_scores(self, prefix: str, neighbors: bool = True) -> dict[str, float]:
-        """Validation MRR, without smoothing. Without `neighbors`, the graph attention is left out too."""
-        encoder = Encoder(self.pretraining.patton, self.dtype, progress=not self.args.disable_tqdm)
-        if not neighbors:
-            encoder.model.graph_attention = None
-        graph = self.collator.graph if neighbors else None
-        scores = self.validation.score(lambda nodes: encoder.embed(self.collator.tokens, graph, nodes))
-        return {f"{prefix}_{name}": value for name, value in scores.items()}
+    def validation_scores(self, prefix: str) -> dict[str, float]:
+        raise NotImplementedError
 
     def evaluate(self, *_: Any, metric_key_prefix: str = "eval", **__: Any) -> dict[str, float]:
-        metrics = self.link_scores(metric_key_prefix)
+        metrics = self.validation_scores(metric_key_prefix)
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
@@ -166,17 +139,14 @@ class PattonTrainer(Trainer):
         return loss
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        """Give the graph attention its own learning rate."""
         is_new = self.optimizer is None
         optimizer = super().create_optimizer(model)
-        if is_new and (graph_attention := self.pretraining.patton.graph_attention) is not None:
-            fast = set(graph_attention.parameters())
+        weights, rate = self._own_learning_rate()
+        if is_new and (apart := {weight for weight in weights if weight.requires_grad}):
             for group in list(optimizer.param_groups):
-                moved = [weight for weight in group["params"] if weight in fast]
-                group["params"] = [weight for weight in group["params"] if weight not in fast]
-                optimizer.add_param_group(
-                    {**group, "params": moved, "lr": group["lr"] * self.collator.recipe.graph_lr_factor}
-                )
+                moved = [weight for weight in group["params"] if weight in apart]
+                group["params"] = [weight for weight in group["params"] if weight not in apart]
+                optimizer.add_param_group({**group, "params": moved, "lr": rate})
         return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LRScheduler:
@@ -197,37 +167,24 @@ class PattonTrainer(Trainer):
     def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
         self.check_finite(*model.parameters())
         self._before_saving()
-        if self.store is not None:
-            # First, because the trainer's state, which is written last, marks a checkpoint as whole.
-            folder = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
-            folder.mkdir(parents=True, exist_ok=True)
-            self.store.save(folder / _STORE_FILE)
+        # First, because the trainer's state, which is written last, marks a checkpoint as whole.
+        self._save_more(Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}"))
         super()._save_checkpoint(model, trial)
 
-    @torch.no_grad()
-    def _move_back(self, starts: dict[torch.nn.Parameter, Tensor]) -> None:
-        """A run that scores each link many times learns them by heart. Averaging with the start undoes some of that."""
-        passes = self.progress.counts.pairs / len(self.collator.links)
-        share = self.collator.recipe.start_share * min(passes / _PASSES_FOR_FULL_SHARE, 1)
-        for weight, start in starts.items():
-            weight.lerp_(start.to(weight.device), share)
+    def _save_more(self, checkpoint: Path) -> None:
+        """Write any training state that `Trainer` does not know of."""
 
-    def _empty_store(self) -> NeighborStore | None:
-        if not self.collator.defer_neighbors:
-            return None
-        return NeighborStore(self.pretraining.patton, self.collator.tokens, self.dtype, str(self.args.output_dir))
+    def _own_learning_rate(self) -> tuple[Iterable[Tensor], float]:
+        """Some weights, and their learning rate."""
+        raise NotImplementedError
 
     def _model_inputs(self, batch: dict[str, Tensor]) -> dict[str, Any]:
-        """Count the batch, and swap its neighbours for their stored states."""
-        inputs, counts, recipe = dict(batch), self.progress.counts, self.collator.recipe
-        texts = len(inputs["input_ids"])
-        counts.texts += texts + len(inputs.get("neighbor_input_ids", ()))
-        if recipe.mnp_weight:
-            counts.pairs += len(np.unique(unordered_keys(*inputs["pairs"].cpu().numpy().T)))
-        if self.store is not None:
-            nodes, index = inputs.pop("neighbor_nodes").cpu().numpy(), inputs["neighbor_index"].cpu().numpy()
-            inputs["neighbor_states"], inputs["neighbor_index"], computed = self.store.read(
-                nodes, index, self.state.global_step, math.ceil(recipe.refresh_ratio * texts)
-            )
-            counts.texts += computed
-        return self._prepare_inputs(inputs)
+        """Count the batch, and complete it."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _trial(self) -> Iterator[None]:
+        """What happens within leaves no trace in the training state."""
+        counts, self.progress.counts = self.progress.counts, Counts()
+        yield
+        self.progress.counts = counts

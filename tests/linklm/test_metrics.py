@@ -17,7 +17,7 @@ def test_f1_equals_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     predicted, true = rng.integers(0, 6, 30), rng.integers(1, 7, 30)
     expected = {f"{kind}_f1": f1_score(true, predicted, average=kind) for kind in ("macro", "micro")}
-    assert classification_scores(predicted, true) == pytest.approx(expected)
+    assert classification_scores(predicted, true) == pytest.approx({**expected, "accuracy": np.mean(predicted == true)})
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -52,7 +52,7 @@ def test_a_score_that_is_no_number_earns_nothing():
 
 def test_the_metric_classes_work_offline(tmp_path):
     classes, rankings = ClassificationMetric(cache_dir=str(tmp_path)), RankingMetric(cache_dir=str(tmp_path))
-    expected = pytest.approx({"macro_f1": 2 / 3, "micro_f1": 2 / 3})
+    expected = pytest.approx({"macro_f1": 2 / 3, "micro_f1": 2 / 3, "accuracy": 2 / 3})
     assert classes.compute(predictions=[0, 1, 1], references=[0, 1, 0]) == expected
     assert classes.compute(predictions=["1", "01", "01"], references=["1", "01", "1"]) == expected
     rankings.add_batch(predictions=[[-1.0, -2.0]], references=[[0, 1]])

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModel, DistilBertConfig, DistilBertMode
 
 import linklm
 from linklm import Network
-from linklm.encoding import encoder, hardware, smoothing
+from linklm.encoding import encoder, hardware, hops, smoothing
 from linklm.encoding.tokens import Tokens
 from modeling_patton import PattonModel
 
@@ -66,7 +66,7 @@ def test_an_ordinary_encoder_gives_its_own_mean_pooled_vectors(tokenizer, tmp_pa
 def test_vectors_depend_on_neither_the_batches_nor_where_they_are_kept(checkpoint, network, monkeypatch):
     expected = embed(checkpoint, network)
     monkeypatch.setattr(encoder, "_CPU_BATCH_TOKENS", 50)
-    monkeypatch.setattr(smoothing, "_CHUNK", 7)
+    monkeypatch.setattr(hops, "_CHUNK", 7)
     monkeypatch.setattr(hardware, "_MAX_BYTES_IN_MEMORY", 0)
     torch.testing.assert_close(embed(checkpoint, network), expected)
 

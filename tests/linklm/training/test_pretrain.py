@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from linklm import Network
 from linklm.network.edges import TRAIN
 from linklm.training import progress
+from linklm.training.patton_trainer import PattonTrainer
 from linklm.training.pretrain import build_trainer
-from linklm.training.trainer import PattonTrainer
 from modeling_patton import PattonModel
 
 

@@ -1,0 +1,11 @@
+"""Train SMRC² on a network. This takes the flags of `linklm train-smrc`.
+
+accelerate launch examples/run_smrc.py --network network --output_dir model
+"""
+
+import sys
+
+from linklm.cli import main
+
+if __name__ == "__main__":
+    main(["train-smrc", *sys.argv[1:]])

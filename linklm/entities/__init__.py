@@ -1,0 +1,1 @@
+"""Each paper's entities, and which of them are related."""

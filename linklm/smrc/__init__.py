@@ -1,0 +1,1 @@
+"""Training SMRC², and embedding with it."""

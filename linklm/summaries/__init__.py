@@ -1,0 +1,1 @@
+"""Extractive summaries of groups of papers."""

@@ -1,0 +1,81 @@
+"""The groups to summarize: from a file in Multi-XScience's layout, or from a network."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dataset_scripts.cells import origin_of, read_columns
+
+from ..network.edges import Edges
+from ..network.network import Network
+from ..network.queries import find_queries, rows_of
+
+
+class Group(NamedTuple):
+    """Some papers, by their ids and texts.
+
+    Args:
+        has_citing: whether the first paper cites the others.
+        reference: a summary to score against.
+    """
+
+    name: str
+    ids: list[str]
+    texts: list[str]
+    has_citing: bool = False
+    reference: str | None = None
+
+
+def read_groups(data: Any) -> list[Group]:
+    origin = origin_of("input", data)
+    table = read_columns(data, "input", {"related_work": "text"}, aid="text", abstract="text", ref_abstract="text")
+    if not len(table):
+        raise ValueError(f"{origin}: no groups. Give records with aid, abstract and ref_abstract.")
+    groups = []
+    for number, record in enumerate(table.to_pylist(), start=1):
+        name, abstract = record["aid"], record["abstract"]
+        if name is None:
+            raise ValueError(f"{origin}: record {number} has no aid. Give it one.")
+        try:
+            cited = _cited(json.loads(record["ref_abstract"] or "{}"))
+        except (ValueError, TypeError, AttributeError, KeyError) as error:
+            layout = '{"@cite_1": {"abstract": "…"}, …}'
+            raise ValueError(f"{origin}: the ref_abstract of {name!r} is not laid out as {layout}.") from error
+        if not cited and abstract is None:
+            raise ValueError(f"{origin}: the group {name!r} is empty. Give it an abstract or a ref_abstract.")
+        groups.append(Group(name, [name, *cited], [abstract or "", *cited.values()], True, record["related_work"]))
+    return groups
+
+
+def _cited(papers: Any) -> dict[str, str]:
+    """From the upstream files' mapping, or from the Hub copy's parallel lists."""
+    if papers and "cite_N" in papers:
+        pairs = zip(papers["cite_N"], papers["abstract"], strict=True)
+        return {str(key): (abstract or "").strip() for key, abstract in pairs}
+    # A table with one schema for all of its rows has nulls for the keys that a row lacks.
+    return {key: (paper["abstract"] or "").strip() for key, paper in (papers or {}).items() if paper is not None}
+
+
+def network_group(network: Network, ids: Sequence[str]) -> tuple[Group, NDArray]:
+    """The group, and its rows in the network."""
+    rows = rows_of(ids, network)
+    if not len(rows):
+        raise ValueError("The group is empty: give --ids at least one id.")
+    names, texts = (network.nodes[column].take(rows).to_pylist() for column in ("id", "text"))
+    return Group(",".join(names), names, texts), rows
+
+
+def as_network(groups: Sequence[Group]) -> Network:
+    """The groups' papers in their order, with a link from each citing paper to the others of its group."""
+    texts = pa.chunked_array([[text for group in groups for text in group.texts]], pa.string())
+    sizes = np.array([len(group.ids) for group in groups])
+    citing = np.repeat(sizes.cumsum() - sizes, sizes)
+    cited = np.flatnonzero(citing != np.arange(len(citing)))
+    edges = Edges(*np.stack([citing[cited], cited, 0 * cited, 0 * cited]).astype(np.int32))
+    unlinked = find_queries(None, None, texts, None, None, {}).network
+    return replace(unlinked, edges=edges, relation_names=["cites"], relations=["cites"])
