@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from .configuration_smrc import SmrcConfig
 
+_MAX_DEGREE = 1000
+
 
 class Neighbors:
     """Who sends messages to whom.
@@ -64,8 +66,11 @@ class PairScorer(nn.Module):
 
     def __init__(self, config: SmrcConfig) -> None:
         super().__init__()
+        self.popularity = config.popularity if config.citation_layers else 0
         self.log_weights = nn.Parameter(torch.zeros(config.vector_size))
 
-    def forward(self, states: list[Tensor]) -> Tensor:
+    def forward(self, states: list[Tensor], degrees: Tensor) -> Tensor:
         """From each layer's `[papers, hidden_size]` to `[papers, vector_size]`, of about unit length."""
-        return torch.cat(states, dim=1) * self.log_weights.softmax(0).sqrt()
+        # A mean of the neighbours does not say how many they are.
+        lengths = (1 + degrees.clamp(max=_MAX_DEGREE)[:, None]) ** self.popularity
+        return torch.cat(states, dim=1) * self.log_weights.softmax(0).sqrt() * lengths

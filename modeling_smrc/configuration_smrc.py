@@ -26,6 +26,7 @@ class SmrcConfig(PreTrainedConfig):
         hidden_size: the width of a paper's state in each citation layer.
         citation_layers: rounds of message passing. With none, the citation graph is no input.
         residual: whether a citation layer adds to a paper's state, or replaces it as in the paper.
+        popularity: a vector's length grows as one plus its paper's degree, to this power.
         link_scale: multiplies the scores of links in the loss.
         link_loss: `"softmax"` ranks each masked link above the non-links, and `"binary"` judges each pair alone.
         constraint: between the two views' class distributions: `"wasserstein"`, `"kl"`, `"js"` or `"none"`.
@@ -50,6 +51,7 @@ class SmrcConfig(PreTrainedConfig):
     residual: bool = True
     dropout: float = 0.0
     initializer_range: float = 0.02
+    popularity: float = 0.05
     link_scale: float = 20.0
     link_loss: str = "softmax"
     link_weight: float = 1.0

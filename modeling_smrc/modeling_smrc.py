@@ -130,7 +130,7 @@ class SmrcModel(SmrcPreTrainedModel):
         states = [state]
         for layer in self.layers:
             states.append(layer(states[-1], neighbors.mean(states[-1])))
-        vectors = self.pair_scorer(states)
+        vectors = self.pair_scorer(states, neighbors.degrees)
         output = SmrcOutput(
             states[-1], vectors, pool_groups(vectors, zeros if groups is None else groups), text, entities
         )

@@ -92,7 +92,7 @@ class SmrcEmbedder(Embedder):
             by_depth = [
                 each[rows.searchsorted(nodes[part])].to(device) for each, rows in zip(states, needed, strict=True)
             ]
-            joined = model.pair_scorer(by_depth).cpu()
+            joined = model.pair_scorer(by_depth, torch.from_numpy(graph.degrees[nodes[part]]).to(device)).cpu()
             vectors[part] = F.normalize(joined) if self.config.similarity == "cosine" else joined
         return vectors
 
@@ -109,5 +109,10 @@ class SmrcEmbedder(Embedder):
     @cached_property
     def fingerprint(self) -> str:
         weights = (weight for name, weight in self.smrc.named_parameters() if not name.startswith("text_encoder."))
-        settings = self.vocabulary.settings(), self.smrc.config.residual, self.config.similarity
+        settings = (
+            self.vocabulary.settings(),
+            self.smrc.config.residual,
+            self.smrc.config.popularity,
+            self.config.similarity,
+        )
         return digest(self.text.fingerprint, settings, *weights)

@@ -32,6 +32,8 @@ class SmrcRecipe:
     constraint_weight: float = setting(1.0, "Its weight in the loss.")
     mask_ratio: float = setting(0.2, "The share of a batch's links that are hidden, and then recovered.")
     link_loss: str = setting("softmax", "softmax ranks a link above the non-links, and binary judges each pair alone.")
+    popularity: float = setting(0.05, "A vector's length grows as 1 + its paper's degree, to this power.")
+    link_scale: float = setting(20.0, "Multiplies the links' scores in the loss.")
     link_weight: float = setting(1.0, "Its weight in the loss.")
     group_size: int = setting(16, "A batch grows along links, from one paper in this many.")
 
@@ -66,6 +68,7 @@ _RECIPES = {
         text_dropout=True,
         entity_size=100,
         residual=False,
+        popularity=0.0,
         link_loss="binary",
         group_size=10,
     ),
@@ -81,7 +84,7 @@ def training_defaults(name: str, recipe: SmrcRecipe, num_papers: int) -> dict[st
     return {
         "per_device_train_batch_size": math.ceil(num_papers / steps_an_epoch),
         "num_train_epochs": epochs,
-        "learning_rate": 2e-3 if name != "paper" and recipe.freeze_text_encoder else 1e-3,
+        "learning_rate": 1e-3,
         "weight_decay": 1e-3,
         "warmup_steps": 0.1,
     }

@@ -21,23 +21,18 @@ class Selection:
         citing_weight: multiplies that for the citing paper's sentences.
         expected_words: the length of that summary, as a multiple of the budget.
         pair_weight: of pairs of adjacent words, beside single ones.
-        nearness_weight: of the sentence's own nearness, beside its words' mean worth.
-        first_bonus: for a paper's opening sentence.
     """
 
     sharpness: float = 0.5
-    citing_weight: float = 2.0
+    citing_weight: float = 4.0
     expected_words: float = 2.0
     pair_weight: float = 1.0
-    nearness_weight: float = 0.0
-    first_bonus: float = 0.0
 
     def choose(self, sentences: Sentences, similarity: NDArray) -> list[int]:
         nearness = (similarity - similarity.mean()) / (similarity.std() or 1)
         is_citing = (sentences.papers == 0) & sentences.group.has_citing
         weights = np.exp(self.sharpness * nearness) * np.where(is_citing, self.citing_weight, 1)
         weights *= self.expected_words * sentences.max_words / (weights @ sentences.lengths)
-        prior = self.nearness_weight * nearness + self.first_bonus * (sentences.places == 0)
 
         def worth(terms: Terms, chosen: list[int]) -> NDArray:
             rates = weights @ terms.counts
@@ -45,7 +40,7 @@ class Selection:
 
         def score(chosen: list[int]) -> NDArray:
             gains = worth(sentences.words, chosen) + self.pair_weight * worth(sentences.pairs, chosen)
-            return gains / sentences.lengths + prior
+            return gains / sentences.lengths
 
         return sentences.fill(score)
 

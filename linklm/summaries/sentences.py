@@ -46,15 +46,15 @@ class Sentences:
 
     def __init__(self, group: Group, max_words: int) -> None:
         found = [
-            (paper, place, sentence)
+            (paper, sentence)
             for paper, text in enumerate(group.texts)
-            for place, sentence in enumerate(sentences_of(text))
+            for sentence in sentences_of(text)
             if words_of(sentence)
         ]
-        fitting = [each for each in found if len(each[2].split()) <= max_words]
-        found = fitting or [(paper, place, " ".join(text.split()[:max_words])) for paper, place, text in found]
-        self.group, self.max_words, self.texts = group, max_words, [text for _, _, text in found]
-        self.papers, self.places = (np.array([each[field] for each in found], int) for field in (0, 1))
+        fitting = [each for each in found if len(each[1].split()) <= max_words]
+        found = fitting or [(paper, " ".join(text.split()[:max_words])) for paper, text in found]
+        self.group, self.max_words, self.texts = group, max_words, [text for _, text in found]
+        self.papers = np.array([paper for paper, _ in found], int)
         self.lengths = np.array([len(text.split()) for text in self.texts], int)
         words = [words_of(text) for text in self.texts]
         self.words, self.pairs = Terms(words), Terms([list(pairwise(each)) for each in words])
