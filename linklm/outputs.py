@@ -24,8 +24,14 @@ def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
             yield Path(scratch)
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
-                os.replace(file, folder / file.name)
+            for name in sorted(files_in(Path(scratch)), key=lambda name: name == last):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(Path(scratch, name), folder / name)
+
+
+def files_in(folder: Path) -> list[str]:
+    """Those of its subfolders too."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 @contextmanager

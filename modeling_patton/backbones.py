@@ -1,7 +1,6 @@
-"""Reading other checkpoints: BERT-family models, and folders saved by the PATTON authors' code."""
+"""Reading other checkpoints: stock encoders, and folders saved by the PATTON authors' code."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +11,7 @@ from transformers.modeling_utils import load_state_dict
 from transformers.utils import cached_file
 
 from .configuration_patton import PattonConfig
-
-SHAPE_SETTINGS = (
-    "vocab_size",
-    "hidden_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "intermediate_size",
-    "hidden_act",
-    "hidden_dropout_prob",
-    "attention_probs_dropout_prob",
-    "max_position_embeddings",
-    "type_vocab_size",
-    "initializer_range",
-    "layer_norm_eps",
-    "pad_token_id",
-)
-# Applied in order, to each of a backbone's weight names.
-_RENAMES = (
-    (r"^(bert|cls|patton)\.", ""),
-    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
-    (r"LayerNorm\.beta$", "LayerNorm.bias"),
-    (r"^encoder\.layer\.", "layers."),
-    (r"^encoder\.graph_attention\.", "graph_attention."),
-    (r"\.(word|position|token_type)_embeddings\.", r".\1s."),
-    (r"\.attention\.output\.dense\.", ".attention_output."),
-    (r"\.attention\.output\.LayerNorm\.", ".attention_norm."),
-    (r"\.intermediate\.dense\.", ".expand.dense."),
-    (r"\.output\.dense\.", ".contract."),
-    (r"\.output\.LayerNorm\.", ".output_norm."),
-    (r"(\.transform)?\.LayerNorm\.", ".norm."),
-    (r"^predictions\.bias$", "predictions.decoder.bias"),
-    (r"^predictions\.", "word_head."),
-)
+from .families import own_name, own_settings, unsupported
 
 
 def stored_config(name: str | Path) -> dict[str, Any]:
@@ -68,18 +35,14 @@ def read_config(name: str | Path, **settings: Any) -> PattonConfig:
 def config_from(found: dict[str, Any], name: str | Path, **settings: Any) -> PattonConfig:
     if unknown := sorted(set(settings) - set(PattonConfig().to_dict())):
         raise ValueError(f"PattonConfig has no setting {unknown[0]!r}.")
-    # Checkpoints from before `model_type` was recorded are BERTs.
-    kind = found.get("model_type", "bert")
-    if kind == PattonConfig.model_type:
+    if found.get("model_type") == PattonConfig.model_type:
         return PattonConfig(**{**found, "auto_map": {}, **settings})
-    if found.get("is_decoder") or found.get("position_embedding_type", "absolute") != "absolute":
-        kind = "BERT decoder" if found.get("is_decoder") else f"BERT with {found['position_embedding_type']} positions"
-    if kind != "bert":
+    if kind := unsupported(found):
         raise ValueError(
-            f"'{name}' is a {kind} model, which is not supported as a backbone: use a BERT-family encoder, such as "
-            "sentence-transformers/all-MiniLM-L6-v2 or google-bert/bert-base-uncased."
+            f"'{name}' is a {kind} model, which is not supported as a backbone: use a BERT, RoBERTa, XLM-R, DistilBERT "
+            "or ModernBERT encoder, such as sentence-transformers/all-MiniLM-L6-v2."
         )
-    return PattonConfig(**{**{key: found[key] for key in SHAPE_SETTINGS if key in found}, **settings})
+    return PattonConfig(**{**own_settings(found), **settings})
 
 
 def read_weights(name: str | Path) -> dict[str, Tensor]:
@@ -96,18 +59,16 @@ def read_weights(name: str | Path) -> dict[str, Tensor]:
     return renamed(weights)
 
 
-def renamed(weights: dict[str, Tensor], join: bool = True) -> dict[str, Tensor]:
-    """Under this package's names, in the same order.
-
-    Args:
-        join: add the weights that this package has as one, and the word head's decoder.
-    """
-    weights = {_rename(key): value for key, value in weights.items()}
-    if not join:
-        return weights
-    for key in [key for key in weights if ".attention.self.query." in key]:
-        parts = [weights.get(key.replace("query", part)) for part in ("query", "key", "value")]
-        weights[key.replace("attention.self.query", "qkv")] = torch.cat([part for part in parts if part is not None])
+def renamed(stock: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Under this package's names, with queries, keys and values joined, and with the word head's decoder."""
+    parts: dict[str, dict[int, Tensor]] = {}
+    for key, weight in stock.items():
+        name, third = own_name(key)
+        parts.setdefault(name, {})[third or 0] = weight
+    weights = {
+        name: torch.cat([each[third] for third in sorted(each)]) if len(each) > 1 else each.popitem()[1]
+        for name, each in parts.items()
+    }
     if "embeddings.words.weight" in weights:
         weights.setdefault("word_head.decoder.weight", weights["embeddings.words.weight"])
     return weights
@@ -128,9 +89,3 @@ def trained_pooling(name: str | Path) -> str | None:
 
 def _find(name: str | Path, file: str) -> str | None:
     return cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-
-
-def _rename(key: str) -> str:
-    for pattern, replacement in _RENAMES:
-        key = re.sub(pattern, replacement, key)
-    return key

@@ -1,4 +1,4 @@
-"""The backbone's arithmetic, on packed tokens: BERT's embeddings, post-norm layer and word head."""
+"""On packed tokens: the embeddings, the word head, and the post-norm layer of BERT, RoBERTa, XLM-R and DistilBERT."""
 
 from collections import OrderedDict
 
@@ -18,16 +18,23 @@ class Embeddings(nn.Module):
     def __init__(self, config: PattonConfig) -> None:
         super().__init__()
         self.words = nn.Embedding(config.vocab_size, config.hidden_size, padding_idx=config.pad_token_id)
-        self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
-        self.token_types = nn.Embedding(config.type_vocab_size, config.hidden_size)
-        self.norm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
+        width, self.is_pre_norm, self.first_position = config.hidden_size, config.is_pre_norm, config.first_position
+        num_positions = config.first_position + config.max_position_embeddings
+        self.positions = None if config.rope_thetas else nn.Embedding(num_positions, width)
+        self.token_types = nn.Embedding(config.type_vocab_size, width) if config.type_vocab_size else None
+        self.norm = nn.LayerNorm(width, eps=config.layer_norm_eps, bias=not self.is_pre_norm)
         self.rate = config.hidden_dropout_prob
 
     def forward(self, ids: Tensor, positions: Tensor, token_types: Tensor | None) -> Tensor:
         """`[rows]` each, to `[rows, width]`."""
-        types = self.token_types.weight[0] if token_types is None else self.token_types(token_types)
-        hidden = self.norm(self.words(ids) + self.positions(positions) + types)
-        if torch.is_autocast_enabled(hidden.device.type):
+        hidden = self.words(ids)
+        if self.positions is not None:
+            hidden = hidden + self.positions(positions + self.first_position)
+        if self.token_types is not None:
+            hidden = hidden + (self.token_types.weight[0] if token_types is None else self.token_types(token_types))
+        hidden = self.norm(hidden)
+        # Between pre-norm layers the states grow too large for a shorter float to add to.
+        if torch.is_autocast_enabled(hidden.device.type) and not self.is_pre_norm:
             # Casting here spares a cast at every later product and sum.
             hidden = hidden.to(torch.get_autocast_dtype(hidden.device.type))
         return dropout(hidden, self.rate * self.training)

@@ -5,12 +5,18 @@ from typing import Any, ClassVar
 from transformers import PreTrainedConfig
 
 FORMAT_VERSION = 1
+BACKBONE_TYPES = ("bert", "roberta", "xlm-roberta", "distilbert", "modernbert")
+_CHOICES = {"backbone_type": BACKBONE_TYPES, "pooling": ("cls", "mean"), "similarity": ("dot", "cosine")}
 
 
 class PattonConfig(PreTrainedConfig):
     """The shape of the backbone, with BERT's names, and what PATTON adds. The defaults are the paper's model.
 
     Args:
+        backbone_type: the `model_type` of the stock model whose embeddings and layers it has.
+        max_position_embeddings: the most tokens that a text can have.
+        rope_thetas: for ModernBERT, the base of each layer's rotary positions.
+        attention_windows: for ModernBERT, how far a token sees to each side in each layer. With 0, it sees all.
         use_graph_attention: without it, the model is its backbone.
         pooling: `"cls"` or `"mean"`. It sums a text up at every depth: for the graph attention and as the vector.
         similarity: `"dot"` or `"cosine"`. With cosine, vectors have unit length.
@@ -35,6 +41,7 @@ class PattonConfig(PreTrainedConfig):
     model_type = "patton"
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["mnp_loss", "nmlm_loss"]
 
+    backbone_type: str = "bert"
     vocab_size: int = 30522
     hidden_size: int = 768
     num_hidden_layers: int = 12
@@ -49,6 +56,8 @@ class PattonConfig(PreTrainedConfig):
     layer_norm_eps: float = 1e-12
     pad_token_id: int | None = 0
     tie_word_embeddings: bool = False
+    rope_thetas: list[float] | None = None
+    attention_windows: list[int] | None = None
 
     use_graph_attention: bool = True
     pooling: str = "cls"
@@ -77,7 +86,7 @@ class PattonConfig(PreTrainedConfig):
                 f"This checkpoint has format version {self.format_version}, and this code reads up to "
                 f"{FORMAT_VERSION}: upgrade linklm."
             )
-        for name, choices in {"pooling": ("cls", "mean"), "similarity": ("dot", "cosine")}.items():
+        for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} is {getattr(self, name)!r}: use {' or '.join(choices)}.")
         if self.num_hidden_layers < 2:
@@ -93,6 +102,15 @@ class PattonConfig(PreTrainedConfig):
             )
         # Saving a head class names only that class, and `AutoModel` must find its own too.
         self.auto_map = {**getattr(self, "auto_map", {}), "AutoModel": "modeling_patton.PattonModel"}
+
+    @property
+    def is_pre_norm(self) -> bool:
+        return self.backbone_type == "modernbert"
+
+    @property
+    def first_position(self) -> int:
+        """RoBERTa's family keeps the positions up to the padding's id for padding."""
+        return (self.pad_token_id or 0) + 1 if self.backbone_type.endswith("roberta") else 0
 
     @property
     def num_neighbor_states(self) -> int:

@@ -1,5 +1,6 @@
 """The graph-nested Transformer."""
 
+import os
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,9 @@ from .backbones import read_config, read_weights
 from .bert import Embeddings, Layer
 from .configuration_patton import PattonConfig
 from .graph_attention import GraphAttention
+from .modernbert import ModernLayer
 from .packing import Packing
+from .sentence_modules import write_sentence_modules
 
 # A CPU encodes neighbours in parts of about this size, as it reuses the memory of small tensors and not of huge ones.
 _CPU_NEIGHBOR_TOKENS = 8192
@@ -24,6 +27,7 @@ _ADDED_MODULES = ("graph_attention", "word_head", "head")
 
 
 class PattonPreTrainedModel(PreTrainedModel):
+    config: PattonConfig
     config_class = PattonConfig
     base_model_prefix = "patton"
     supports_gradient_checkpointing = True
@@ -34,7 +38,7 @@ class PattonPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def from_backbone(cls, name: str | Path, *, identity_values: bool = False, **settings: Any) -> Self:
-        """Start from a BERT-family model, a folder saved by the PATTON authors' code, or a PATTON checkpoint.
+        """Start from a stock encoder, a folder saved by the PATTON authors' code, or a PATTON checkpoint.
 
         Args:
             name: a folder or a Hub id.
@@ -64,11 +68,16 @@ class PattonPreTrainedModel(PreTrainedModel):
                 if key not in weights or weights[key].shape != parameter.shape:
                     raise ValueError(
                         f"'{name}' lacks the weight {key} of shape {list(parameter.shape)}: "
-                        "use a whole BERT-family checkpoint that matches its config.json."
+                        "use a whole checkpoint that matches its config.json."
                     )
                 parameter.copy_(weights[key])
         model.name_or_path = model.config.name_or_path = str(name)
         return model.eval()
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        config = self.config
+        write_sentence_modules(Path(save_directory), config.hidden_size, config.pooling, config.similarity)
 
 
 class PattonModel(PattonPreTrainedModel):
@@ -77,7 +86,15 @@ class PattonModel(PattonPreTrainedModel):
     def __init__(self, config: PattonConfig) -> None:
         super().__init__(config)
         self.embeddings = Embeddings(config)
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
+        self.layers = nn.ModuleList(
+            ModernLayer(config, depth) if config.is_pre_norm else Layer(config)
+            for depth in range(config.num_hidden_layers)
+        )
+        self.final_norm = (
+            nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps, bias=False)
+            if config.is_pre_norm
+            else nn.Identity()
+        )
         self.graph_attention = GraphAttention(config) if config.use_graph_attention else None
         self.post_init()
 
@@ -122,9 +139,11 @@ class PattonModel(PattonPreTrainedModel):
             context = None
             if depth > 0 and self.graph_attention is not None:
                 states = neighbors[min(depth, len(neighbors)) - 1].to(hidden.dtype) if neighbors else None
-                context = self.graph_attention(self._pool(hidden, packing), states, absent).to(hidden.dtype)
+                own = self._as_state(self._pool(hidden, packing))
+                context = self.graph_attention(own, states, absent).to(hidden.dtype)
             hidden = layer(hidden, packing, context, first_only and depth == len(self.layers) - 1)
 
+        hidden = self.final_norm(hidden)
         vectors = (hidden if first_only else self._pool(hidden, packing)).to(self.dtype)
         output = BaseModelOutputWithPooling(
             last_hidden_state=packing.spread(hidden) * packing.mask[..., None] if output_tokens else None,
@@ -140,7 +159,7 @@ class PattonModel(PattonPreTrainedModel):
         for depth in range(self.config.num_neighbor_states):
             first_only = self.config.pooling == "cls" and depth == self.config.num_neighbor_states - 1
             hidden = self.layers[depth](hidden, packing, None, first_only)
-            states.append(hidden if first_only else self._pool(hidden, packing))
+            states.append(self._as_state(hidden if first_only else self._pool(hidden, packing)))
         return torch.stack(states, dim=1)
 
     def _encode_neighbors(
@@ -165,6 +184,10 @@ class PattonModel(PattonPreTrainedModel):
             )
         types = None if token_type_ids is None else packing.pack(token_type_ids)
         return self.embeddings(packing.pack(input_ids), packing.positions, types)
+
+    def _as_state(self, pooled: Tensor) -> Tensor:
+        """One graph attention serves every depth, so states must have one scale, as post-norm layers give them."""
+        return F.layer_norm(pooled, pooled.shape[1:]) if self.config.is_pre_norm else pooled
 
     def _pool(self, hidden: Tensor, packing: Packing) -> Tensor:
         return packing.first(hidden) if self.config.pooling == "cls" else packing.mean(hidden)

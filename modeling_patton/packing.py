@@ -72,6 +72,11 @@ class Packing:
         tiles, sources, slots = self._tiles[extended]
         return take_rows(hidden if extra is None else torch.cat([hidden, extra]), sources), tiles, slots
 
+    def slot_positions(self, extended: bool) -> Tensor:
+        """`[slots]`, each one's place in its text, after `tile`. The extra token has the first place."""
+        tiles, _, slots = self._tiles[extended]
+        return slots.new_zeros(tiles.num_slots).index_put_((slots[: self.num_tokens],), self._positions)
+
     def _fill(self, per_token: Tensor, value: int) -> Tensor:
         return F.pad(per_token, (0, self.num_filler), value=value)
 

@@ -1,5 +1,6 @@
 """Texts fitted into tiles of one width, so that attention over all of them is one regular product."""
 
+import copy
 from bisect import bisect_right
 
 import torch
@@ -28,14 +29,31 @@ class Tiles:
             starts, self.count = _fit(lengths, self.width)
         self.num_slots = self.count * self.width
         self.starts = torch.tensor(starts, device=device)
+        self.ends = self.starts + torch.tensor(lengths, device=device)
+        self._windowed: dict[int, Tiles] = {}
         self.visible: Tensor | None = None
         self._bias: Tensor | None = None
         if min(lengths) < self.width:
             # A new stretch begins at each text's start and end. Empty slots see each other, which keeps them finite.
             borders = torch.zeros(self.num_slots + 1, dtype=torch.int32, device=device)
-            borders[self.starts] = borders[self.starts + torch.tensor(lengths, device=device)] = 1
+            borders[self.starts] = borders[self.ends] = 1
             stretch = borders[:-1].cumsum(0).view(self.count, 1, self.width, 1)
             self.visible = stretch == stretch.mT
+
+    def windowed(self, reach: int, last_is_global: bool) -> "Tiles":
+        """The same tiles, where a slot sees only `reach` slots to each side, and perhaps its text's last."""
+        if reach not in self._windowed:
+            places = torch.arange(self.width, device=self.starts.device)
+            is_global = torch.zeros(self.count, 1, 1, self.width, dtype=torch.bool, device=places.device)
+            is_global.view(-1)[self.ends - 1] = last_is_global
+            near = ((places - places[:, None]).abs() <= reach) | is_global | is_global.mT
+            tiles = self._windowed[reach] = copy.copy(self)
+            tiles.visible, tiles._bias, tiles._windowed = (
+                near if self.visible is None else near & self.visible,
+                None,
+                {},
+            )
+        return self._windowed[reach]
 
     def bias(self, dtype: torch.dtype) -> Tensor | None:
         """`visible`, as numbers to add to attention scores."""

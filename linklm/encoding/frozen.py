@@ -18,12 +18,13 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear, dtype: torch.dtype, gelu: bool = False) -> None:
         super().__init__()
-        self.weight, self.bias = linear.weight.detach(), linear.bias.detach().to(dtype)
+        self.weight, self.dtype = linear.weight.detach(), dtype
+        self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
         self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.to(dtype))
         self.fused: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.fused)
+        return torch.ops.mkldnn._linear_pointwise(inputs.to(self.dtype), self.packed, self.bias, *self.fused)
 
 
 def freeze(model: Model, dtype: torch.dtype) -> Model:

@@ -11,6 +11,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from modeling_patton import PattonConfig, PattonModel
 from modeling_patton.backbones import stored_config, trained_pooling
+from modeling_patton.families import unsupported
 from modeling_patton.stock import from_stock
 
 from ..checkpoints import is_patton
@@ -26,7 +27,7 @@ class StockModel(nn.Module):
         self.config = PattonConfig(
             vocab_size=stock.vocab_size,
             hidden_size=stock.hidden_size,
-            # RoBERTa's family keeps its first two positions for padding.
+            # Some families keep their first two positions for padding.
             max_position_embeddings=getattr(stock, "max_position_embeddings", 514) - 2,
             use_graph_attention=False,
             pooling=pooling,
@@ -73,7 +74,7 @@ def load_stock(name: str | Path) -> PreTrainedModel:
 
 def fastest(model: PreTrainedModel, pooling: str) -> PattonModel | StockModel:
     """What `load_encoder` gives for a stock model that is already in memory."""
-    if model.config.model_type != "bert":
+    if unsupported(model.config.to_dict()):
         return StockModel(model, pooling).eval()
     with torch.random.fork_rng([]):
         return from_stock(model, use_graph_attention=False, pooling=pooling, similarity="cosine", similarity_scale=20.0)
@@ -81,8 +82,7 @@ def fastest(model: PreTrainedModel, pooling: str) -> PattonModel | StockModel:
 
 def load_encoder(name: str | Path, use_graph_attention: bool | None = None) -> PattonModel | StockModel:
     settings = encoder_settings(name, use_graph_attention)
-    is_bert = stored_config(name).get("model_type", "bert") in ("bert", PattonConfig.model_type)
-    if not (is_bert or use_graph_attention):
+    if not (is_patton(name) or use_graph_attention) and unsupported(stored_config(name)):
         return StockModel(load_stock(name), settings["pooling"])
     # Graph attention that the model lacks starts at random, and must be the same each time.
     with torch.random.fork_rng([]):

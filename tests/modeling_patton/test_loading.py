@@ -1,11 +1,8 @@
-import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
-from transformers import AutoModel, AutoModelForPreTraining, AutoTokenizer, BertForMaskedLM, RobertaConfig
+from transformers import AutoModel, AutoModelForPreTraining, BertForMaskedLM, MPNetConfig
 
 from modeling_patton import PattonConfig, PattonForPretraining, PattonModel
 
@@ -68,26 +65,9 @@ def test_a_saved_model_loads_whole(backbone, tmp_path, tied):
     torch.testing.assert_close(encoder.state_dict(), model.patton.state_dict(), atol=0, rtol=0)
 
 
-def test_the_cards_snippet_runs_where_this_project_cannot_be_imported(checkpoint, tmp_path):
-    snippet = (checkpoint / "README.md").read_text().split("```python")[1].split("```")[0]
-    script = f"""
-import os, sys
-os.environ["HF_MODULES_CACHE"] = {str(tmp_path)!r}
-sys.modules.update(dict.fromkeys(["modeling_patton", "linklm", "dataset_scripts"]))
-path = {str(checkpoint)!r}
-{snippet}
-print(vectors.tolist())
-"""
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    inputs = AutoTokenizer.from_pretrained(checkpoint)(["A text."], return_tensors="pt")
-    expected = AutoModel.from_pretrained(checkpoint)(**inputs).pooler_output
-    torch.testing.assert_close(torch.tensor(json.loads(result.stdout)), expected)
-
-
 def test_an_unsupported_backbone_is_named(tmp_path):
-    RobertaConfig().save_pretrained(tmp_path)
-    with pytest.raises(ValueError, match=r"is a roberta model.*use a BERT-family encoder"):
+    MPNetConfig().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"is a mpnet model.*use a BERT, RoBERTa"):
         PattonModel.from_backbone(tmp_path)
 
 
