@@ -3,6 +3,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 PACKAGES = ["linklm", "linklm.*", "modeling_patton", "modeling_smrc", "dataset_scripts"]
+EXTRAS = {"bio": ["lxml>=5.0"], "evaluate": ["evaluate>=0.4.6"]}
+OPTIONAL = [requirement for extra in EXTRAS.values() for requirement in extra]
 
 setup(
     name="linklm",
@@ -15,10 +17,11 @@ setup(
     install_requires=[
         "accelerate>=1.10",
         "ahocorasick-rs>=1.0",
+        "aiohttp>=3.9",
         "datasets>=4.0",
         "duckdb>=1.4",
-        "evaluate>=0.4.6",
         "faiss-cpu>=1.11",
+        "fsspec>=2024.2",
         "huggingface_hub>=1.0",
         "numpy>=2.0",
         "pandas>=2.2",
@@ -34,8 +37,8 @@ setup(
         "transformers>=5.17",
     ],
     extras_require={
-        "benchmarks": ["sentence-transformers>=6.0"],
-        "dev": ["bm25s", "mypy", "pytest", "pytrec_eval-terrier", "ruff"],
+        **EXTRAS,
+        "dev": [*OPTIONAL, "bm25s", "mypy", "pytest", "pytrec_eval-terrier", "ruff", "sentence-transformers>=6.0"],
     },
     entry_points={"console_scripts": ["linklm = linklm.cli:main"]},
 )

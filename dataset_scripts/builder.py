@@ -1,38 +1,83 @@
 """What every source's builder shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
 from datasets.builder import Key
-from datasets.exceptions import DatasetGenerationError
 
-from .tables import SCHEMAS
+from .tables import SCHEMAS, Columns
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of a source. The fields are flags of `linklm prepare`."""
+
+    name: str | None = None
+    data_files: Sequence[str | Path] = ()
+    tokenizer_name: str | Path | None = None
+    nodes: Any = None
+    edges: Any = None
+    columns: Columns = field(default_factory=Columns)
+
+    def given(self) -> list[str]:
+        """The flags that are not at their defaults."""
+        options = {**vars(self), "columns": None, "data_files": self.data_files or None}
+        changed = [name for name, value in vars(self.columns).items() if value != getattr(Columns(), name)]
+        return [*(name for name, value in options.items() if value is not None), *changed]
+
+    def text_fields(self, usual: Sequence[str], *others: str) -> Sequence[str]:
+        """Those of a source's records that make up a node's text."""
+        if "text_columns" not in self.given():
+            return usual
+        if unknown := [name for name in self.columns.text_columns if name not in (*usual, *others)]:
+            raise ValueError(f"This source has no {unknown[0]!r}: give --text_columns {', '.join([*usual, *others])}.")
+        return self.columns.text_columns
+
+
+@dataclass
+class Tables:
+    """What a source gives. `nodes` and `edges` have the columns of `SCHEMAS`.
+
+    Args:
+        extras: more tables by name, to be saved beside the network.
+        counts: of records that were left out or incomplete, by a name that reads as a plural.
+        columns: how new documents are expected to be laid out.
+    """
+
+    nodes: pa.Table
+    edges: pa.Table
+    extras: dict[str, pa.Table] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    columns: Columns = field(default_factory=Columns)
+
+
+@dataclass
+class SourceConfig(datasets.BuilderConfig):
+    request: Request = field(default_factory=Request)
 
 
 class NetworkBuilder(datasets.ArrowBasedBuilder):
-    """A source of a network. Subclasses give the rows of the table that `config.name` names."""
+    """A source of a network.
 
-    BUILDER_CONFIGS: ClassVar = [datasets.BuilderConfig(name=name) for name in SCHEMAS]
+    `read` gives all of its tables in one pass. As a `datasets` builder it gives the one that `config_name` names, from
+    its `data_files` and its `request`.
+    """
+
+    BUILDER_CONFIG_CLASS = SourceConfig
+    BUILDER_CONFIGS: ClassVar = [SourceConfig(name=name) for name in SCHEMAS]
+    config: SourceConfig
     #: The relations that make up the network, where the source has others too.
     own_relations: ClassVar[tuple[str, ...] | None] = None
+    #: The flags that it takes.
+    flags: ClassVar[frozenset[str]] = frozenset()
     credit: ClassVar[str] = ""
 
     @classmethod
-    def read(cls, table: str, cache_dir: str | Path, **options: Any) -> pa.Table:
-        """Build the table `"nodes"` or `"edges"` in `cache_dir`, and map it into memory."""
-        builder = cls(config_name=table, cache_dir=str(cache_dir), **options)
-        try:
-            builder.download_and_prepare()
-        except DatasetGenerationError as error:
-            raise (error.__cause__ or error) from None
-        if not builder.info.splits["train"].num_examples:
-            return SCHEMAS[table].empty_table()
-        return builder.as_dataset("train").data.table.replace_schema_metadata()
-
-    def batches(self) -> Iterable[pa.RecordBatch]:
+    def read(cls, request: Request) -> Tables:
         raise NotImplementedError
 
     def _info(self) -> datasets.DatasetInfo:
@@ -43,6 +88,7 @@ class NetworkBuilder(datasets.ArrowBasedBuilder):
         return [datasets.SplitGenerator("train")]
 
     def _generate_tables(self) -> Iterator[tuple[Key, pa.Table]]:
-        yield Key(0, 0), SCHEMAS[self.config.name].empty_table()
-        for number, batch in enumerate(self.batches(), start=1):
-            yield Key(0, number), pa.Table.from_batches([batch])
+        request = self.config.request
+        if self.config.data_files:
+            request = replace(request, data_files=[path for paths in self.config.data_files.values() for path in paths])
+        yield Key(0, 0), getattr(self.read(request), self.config.name)

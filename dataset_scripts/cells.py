@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import datasets
 import duckdb
 import pyarrow as pa
 
 from .files import column_key, open_file
+from .hub_tables import arrow_of
 
 _BATCH_ROWS = 100_000
 
@@ -59,19 +61,32 @@ class Cells:
             value = f"array_to_string({cell}, ' ')"
         return f"nullif(trim({value}, E' \\t\\r\\n\u00a0'), '')"
 
-    def tags(self, column: str | None, separator: str | None) -> str:
-        """The column as a list, whether it holds lists, lists written out as text, or delimited cells."""
+    def tags(self, column: str | None, separator: str | None, commas_part: bool = True) -> str:
+        """The column as a list, whether it holds lists, lists written out as text, or delimited cells.
+
+        Args:
+            commas_part: whether commas can be taken for the separator. In names they need not be one.
+        """
         if column is None:
             return "NULL::VARCHAR[]"
         if (kind := self.types[column]).endswith("[]"):
             tags = f"[to_json(item) FOR item IN {_quote(column)}]" if _is_nested(kind) else _quote(column)
             tags = f"{tags}::VARCHAR[]"
+            if kind in ("DOUBLE[]", "FLOAT[]"):
+                tags = f"[regexp_replace(item, '\\.0$', '') FOR item IN {tags}]"
         else:
             cell = self.text(column)
-            written = f"coalesce(try_cast(try_cast({cell} AS JSON) AS VARCHAR[]), try_cast({cell} AS VARCHAR[]))"
+            # Without quotes a list is not read as JSON, which would take 2101.00010 for a number.
+            as_json = f"""CASE WHEN contains({cell}, '"') THEN try_cast(try_cast({cell} AS JSON) AS VARCHAR[]) END"""
+            written = f"coalesce({as_json}, try_cast({cell} AS VARCHAR[]))"
             if separator is None:
-                used = ", ".join(f"bool_or(contains({cell}, '{mark}'))" for mark in ";|")
-                semicolons, bars = self.relation.filter(f"{written} IS NULL").aggregate(used).fetchall()[0]
+                used = ", ".join(f"bool_or(contains({cell}, '{mark}'))" for mark in ";|,")
+                semicolons, bars, commas = self.relation.filter(f"{written} IS NULL").aggregate(used).fetchall()[0]
+                if commas and not (semicolons or bars or commas_part):
+                    raise ValueError(
+                        f"{self.origin}: the column {column!r} has commas, which may part values or belong to them. "
+                        "Give --link_separator ',' to cut there, or --link_separator ';' to keep each cell whole."
+                    )
                 separator = ";" if semicolons else "|" if bars else ","
             tags = f"coalesce({written}, string_split({cell}, {duckdb.ConstantExpression(separator)}))"
         return f"nullif([trim(tag) FOR tag IN {tags} IF trim(tag) <> ''], [])"
@@ -132,8 +147,8 @@ def read_selected(
             connection.execute("SET enable_progress_bar = false")
             if isinstance(data, str | os.PathLike):
                 relation = open_file(connection, Path(data), required, encoding or "utf-8")
-            elif hasattr(data, "with_format"):
-                relation = connection.from_arrow(data.with_format("arrow")[:])
+            elif isinstance(data, datasets.Dataset | datasets.IterableDataset):
+                relation = connection.from_arrow(arrow_of(data))
             else:
                 relation = connection.from_arrow(data) if isinstance(data, pa.Table) else connection.from_df(data)
             for batch in select(Cells(relation, origin)).to_arrow_reader(_BATCH_ROWS):

@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 
 from .delimited import MAX_RECORD_BYTES, read_delimited
 
+_DELIMITED, _JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
+ENDINGS = (*_DELIMITED, *_JSON, ".parquet")
+
 
 def column_key(name: str) -> str:
     """A header cell without the differences that mean nothing: letter case, and spaces for underscores."""
@@ -32,7 +35,7 @@ def open_file(
         return connection.from_arrow(pq.read_table(io.BytesIO(gzip.decompress(path.read_bytes()))))
     if ending == ".parquet":
         return connection.read_parquet(pattern, hive_partitioning=False)
-    if ending in (".jsonl", ".ndjson", ".json"):
+    if ending in _JSON:
         # At depth 1 values stay JSON, so that no text is taken for a date or a number.
         return connection.read_json(
             pattern,
@@ -42,7 +45,7 @@ def open_file(
             maximum_object_size=MAX_RECORD_BYTES,
             hive_partitioning=False,
         )
-    if ending not in (".csv", ".tsv", ".txt"):
+    if ending not in _DELIMITED:
         raise ValueError(f"{path}: unknown kind of file. Use .csv, .tsv, .jsonl or .parquet, gzipped or not.")
     table = read_delimited(path, required, column_key, encoding)
     keys = [column_key(name) for name in table.column_names]

@@ -7,13 +7,13 @@ import pkgutil
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
 
-from .builder import NetworkBuilder
+from .builder import NetworkBuilder, Request, Tables
 from .tables import SCHEMAS
 
 _LIBRARIES = ("numpy", "scipy", "sklearn", "pandas")
@@ -36,8 +36,10 @@ class PythonApi(NetworkBuilder):
     own_relations = ("see_also",)
     credit = "Built from the docstrings of NumPy, SciPy, scikit-learn and pandas, by their developers (BSD-3-Clause)."
 
-    def batches(self) -> Iterable[pa.RecordBatch]:
-        return _read_libraries()[self.config.name].to_batches()
+    @classmethod
+    def read(cls, request: Request) -> Tables:
+        tables = _read_libraries()
+        return Tables(tables["nodes"], tables["edges"])
 
 
 @functools.cache

@@ -1,13 +1,15 @@
 """The two tables that every source gives, and how a user's own columns become them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from .cells import Cells, origin_of, read_selected
+from .hub_tables import parts_of
 
 SCHEMAS = {
     "nodes": pa.schema(
@@ -37,32 +39,69 @@ class Columns:
     target_column: str = "target"
     relation_column: str | None = None
     split_column: str | None = None
+    references_column: str | None = None
+    link_by: str | None = None
+    max_links_per_value: int = 1000
+    link_separator: str | None = None
     tag_separator: str | None = None
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         names = [self.text_columns] if isinstance(self.text_columns, str) else self.text_columns
         object.__setattr__(self, "text_columns", tuple(names))
+        if self.max_links_per_value < 1:
+            raise ValueError(f"--max_links_per_value is {self.max_links_per_value}: use 1 or more.")
+
+
+NODE_FLAGS = (
+    "id_column",
+    "text_columns",
+    "label_column",
+    "tags_column",
+    "entities_column",
+    "tag_separator",
+    "encoding",
+)
 
 
 def read_table(table: str, data: Any, columns: Columns) -> pa.Table:
-    return pa.Table.from_batches(read_batches(table, data, columns), SCHEMAS[table])
-
-
-def read_batches(table: str, data: Any, columns: Columns) -> Iterator[pa.RecordBatch]:
     """Give `data` the columns of `SCHEMAS[table]`, without its empty rows.
 
     Args:
         table: `"nodes"` or `"edges"`.
-        data: a path, a DataFrame, a `datasets.Dataset` or an Arrow table.
+        data: a path, a DataFrame, an Arrow table, a `datasets` object, or a dataset on the Hub.
     """
-    origin = origin_of(table, data)
-    is_nodes = table == "nodes"
-    required = (
-        [columns.id_column, *columns.text_columns] if is_nodes else [columns.source_column, columns.target_column]
-    )
-    select = _select_nodes if is_nodes else _select_edges
-    return read_selected(data, origin, required, columns.encoding, lambda cells: select(cells, columns), SCHEMAS[table])
+    if table == "nodes":
+        return read_nodes(data, replace(columns, references_column=None, link_by=None)).select(SCHEMAS[table].names)
+    required = [columns.source_column, columns.target_column]
+    return read_parts(table, data, required, columns.encoding, partial(_select_edges, columns=columns), SCHEMAS[table])
+
+
+def read_nodes(data: Any, columns: Columns) -> pa.Table:
+    """With two more lists: `references`, and `shared` for `link_by`. They are null where there is no such column."""
+    schema = pa.schema([*SCHEMAS["nodes"], *((name, pa.list_(pa.string())) for name in ("references", "shared"))])
+    required = [columns.id_column, *columns.text_columns]
+    return read_parts("nodes", data, required, columns.encoding, partial(_select_nodes, columns=columns), schema)
+
+
+def read_parts(
+    table: str,
+    data: Any,
+    required: Sequence[str],
+    encoding: str,
+    select: Callable[[Cells], duckdb.DuckDBPyRelation],
+    schema: pa.Schema,
+) -> pa.Table:
+    """As `read_selected`. A dataset's split is that of its rows that name none."""
+    parts = []
+    for split, part in parts_of(table, data):
+        rows = pa.Table.from_batches(
+            read_selected(part, origin_of(table, data), required, encoding, select, schema), schema
+        )
+        if split is not None and "split" in schema.names:
+            rows = rows.set_column(schema.names.index("split"), "split", rows["split"].fill_null(split))
+        parts.append(rows)
+    return pa.concat_tables(parts)
 
 
 def _select_nodes(cells: Cells, columns: Columns) -> duckdb.DuckDBPyRelation:
@@ -72,9 +111,11 @@ def _select_nodes(cells: Cells, columns: Columns) -> duckdb.DuckDBPyRelation:
     tags = cells.tags(cells.optional(columns.tags_column, "tags"), columns.tag_separator)
     split = cells.text(cells.find("split"))
     entities = cells.tags(cells.optional(columns.entities_column, "entities"), None)
+    references = cells.tags(columns.references_column and cells.find(columns.references_column), columns.link_separator)
+    shared = cells.tags(columns.link_by and cells.find(columns.link_by), columns.link_separator, commas_part=False)
     selected = (
         f"{node_id} AS id, concat_ws(' ', {texts}) AS text, {label} AS label, {tags} AS tags, {split} AS split, "
-        f"{entities} AS entities"
+        f'{entities} AS entities, {references} AS "references", {shared} AS shared'
     )
     return cells.relation.project(selected).filter("id IS NOT NULL OR text <> ''")
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .encoding.embedder import Embedder
     from .network.network import Network
     from .network.prepare import prepare
+    from .publishing.export import export
     from .smrc.collator import PaperCollator
     from .smrc.train import train_smrc
     from .summaries.summarize import summarize
@@ -25,6 +26,7 @@ _MODULE_OF = {
     "PaperCollator": ".smrc.collator",
     "embed": ".encoding.embed",
     "evaluate": ".tasks.evaluate",
+    "export": ".publishing.export",
     "finetune": ".tasks.finetune",
     "predict": ".tasks.predict",
     "prepare": ".network.prepare",
@@ -40,6 +42,7 @@ __all__ = [
     "PaperCollator",
     "embed",
     "evaluate",
+    "export",
     "finetune",
     "predict",
     "prepare",

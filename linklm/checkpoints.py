@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from modeling_patton import PattonConfig
 from modeling_patton.backbones import stored_config
@@ -39,7 +40,7 @@ def backbone_of(name: str | Path) -> str | None:
     return stored_config(name).get("backbone") or recorded(name, "backbone")
 
 
-def recorded(folder: str | Path, key: str) -> str | None:
+def recorded(folder: str | Path, key: str) -> Any:
     """What the run that made a folder noted in it."""
     record = Path(folder, RUN_FILE)
     return json.loads(record.read_bytes()).get(key) if record.is_file() else None

@@ -32,13 +32,14 @@ def main(argv: Sequence[str] | None = None) -> None:
             getattr(flag_sets, name.replace("-", "_"))(command)
     flags = vars(parser.parse_args(argv))
     name = flags.pop("command")
-    _hide_library_bars(name != "prepare")
+    if name != "prepare":
+        _hide_library_bars()
     try:
         _COMMANDS[name][1](**flags)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants. Python's last flush must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, FloatingPointError, ImportError) as error:
         parser.exit(1, f"linklm {name}: {' '.join(str(error).splitlines())}\n")
     except KeyboardInterrupt:
         parser.exit(130, f"linklm {name}: interrupted.\n")
@@ -51,15 +52,13 @@ def _use_all_cores() -> None:
         del os.environ["OMP_NUM_THREADS"]
 
 
-def _hide_library_bars(uses_models: bool) -> None:
+def _hide_library_bars() -> None:
     """Those for each table built and each model saved would bury the report. Downloads keep theirs."""
     import datasets
+    import transformers
 
     datasets.disable_progress_bars()
-    if uses_models:
-        import transformers
-
-        transformers.logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True}))
+    transformers.logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True}))
 
 
 def _prepare(**flags: Any) -> None:
@@ -67,6 +66,13 @@ def _prepare(**flags: Any) -> None:
 
     print(describe(linklm.prepare(**flags).report()))
     print(f"Saved the network in {flags['output_dir']}")
+
+
+def _export(**flags: Any) -> None:
+    match = linklm.export(**flags)
+    listed = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in match.items() if name != "texts")
+    print(f"Beside the full model, on {match['texts']:,} texts alone: {listed}")
+    print(f"Saved the encoder in {flags['output_dir']}")
 
 
 def _embed(**flags: Any) -> None:
@@ -100,4 +106,5 @@ _COMMANDS: dict[str, tuple[str, Callable[..., object]]] = {
     "evaluate": ("Score a model beside the baselines.", _evaluate),
     "train-smrc": ("Train SMRC² on papers' texts, entities and citations.", lambda **flags: linklm.train_smrc(**flags)),
     "summarize": ("Summarize groups of papers in their own sentences.", partial(_answer, "summarize")),
+    "export": ("Write a plain text encoder that needs no custom code.", _export),
 }

@@ -3,14 +3,20 @@
 import argparse
 
 _TASKS = ["classification", "retrieval", "reranking", "links"]
+_SOURCES = "python-api, maple, amazon, bio-sci, ogbn-arxiv, ogbl-citation2, multi-xscience or patton-pairs"
 _NETWORK = "a prepared network's folder or Hub id"
 _OUTPUT = "ends in .parquet, .csv or .jsonl"
 
 
 def prepare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--nodes", metavar="F", help="the table of texts: CSV, TSV, JSON Lines or Parquet")
+    parser.add_argument("--nodes", metavar="F", help="the texts: CSV, TSV, JSON Lines, Parquet, or a Hub dataset")
     parser.add_argument("--edges", metavar="F", help="the table of links")
-    parser.add_argument("--source", help="a built-in network in place of the two tables: python-api")
+    parser.add_argument("--source", metavar="S", help=f"a built-in network in place of the tables: {_SOURCES}")
+    parser.add_argument("--name", metavar="N", help="which of the source's networks, such as Geology or Sports")
+    parser.add_argument(
+        "--data_files", nargs="+", metavar="F", help="its archives, files or folders; default: download"
+    )
+    parser.add_argument("--tokenizer_name", metavar="T", help="for pair files that hold token ids")
     parser.add_argument("--output_dir", metavar="D", required=True)
     parser.add_argument("--relations", nargs="+", metavar="R", help="the network's own relations, if it has several")
     parser.add_argument("--seed", type=int, help="decides which links are held out; default: 0")
@@ -23,15 +29,31 @@ def prepare(parser: argparse.ArgumentParser) -> None:
         "--entities_column", metavar="C", help="mentions for SMRC²; default: entities, if there is one"
     )
     columns.add_argument("--split_column", metavar="C", help="of the edges; default: split, if there is one")
+    links = parser.add_argument_group("links without --edges")
+    links.add_argument("--references_column", metavar="C", help="lists of the ids linked to; default: references")
+    links.add_argument("--link_by", metavar="C", help="link nodes that share a value here, in --nodes or in --edges")
+    links.add_argument("--max_links_per_value", type=int, metavar="K", help="default: 1000")
+    links.add_argument("--link_separator", metavar="S", help="between the values in one cell of those columns")
+    _hub_flags(parser)
+
+
+def export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="M", required=True, help="a checkpoint's folder or Hub id")
+    parser.add_argument("--network", metavar="N", help="whose texts to compare the two on; default: python-api")
+    parser.add_argument("--output_dir", metavar="D", required=True)
+    parser.add_argument("--overwrite", action="store_true", help="write into a folder that is not empty")
+    _hub_flags(parser)
 
 
 def pretrain(parser: argparse.ArgumentParser) -> None:
+    from .training.presets import PRESETS
     from .training.recipes import DEFAULT_BACKBONE, RECIPES, Recipe
 
     parser.add_argument("--network", metavar="N", help=f"{_NETWORK}; default: python-api")
     parser.add_argument("--model_name_or_path", metavar="M", help=f"the backbone; default: {DEFAULT_BACKBONE}")
     parser.add_argument("--tokenizer_name", metavar="T", help="default: the backbone's")
     parser.add_argument("--recipe", choices=list(RECIPES), help="sets the defaults of the flags below")
+    parser.add_argument("--preset", metavar="P", help=f"one of the paper's runs: {', '.join(PRESETS)}")
     parser.add_argument("--max_minutes", type=float, metavar="T", help="train for this long")
     _dataclass_flags(parser, "recipe", Recipe)
     _training_flags(parser)
@@ -140,6 +162,15 @@ def _hardware_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--use_cpu", action="store_true")
 
 
+def _hub_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the Hub")
+    group.add_argument("--push_to_hub", nargs="?", const=True, type=_boolean, help="upload it")
+    group.add_argument("--hub_model_id", "--hub_dataset_id", metavar="ID", help="default: the name of --output_dir")
+    group.add_argument("--hub_private_repo", nargs="?", const=True, type=_boolean, help="default: true")
+    group.add_argument("--hub_token", metavar="T", help="default: the one of `hf auth login`")
+    group.add_argument("--hub_revision", metavar="B", help="a branch")
+
+
 def _training_flags(parser: argparse.ArgumentParser) -> None:
     from transformers import TrainingArguments
 
@@ -160,9 +191,10 @@ def _dataclass_flags(parser: argparse.ArgumentParser, title: str, settings: type
 
 
 def _boolean(word: str) -> bool:
-    from transformers.hf_argparser import string_to_bool
-
-    return string_to_bool(word)
+    """The words that `HfArgumentParser` takes, without importing it."""
+    if word.lower() not in ("true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"):
+        raise argparse.ArgumentTypeError(f"use true or false, not {word!r}")
+    return word[0].lower() in "ty1"
 
 
 def _column_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

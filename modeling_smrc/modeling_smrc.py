@@ -1,7 +1,10 @@
 """From papers' texts, entities and citations to a vector for each paper and for each group."""
 
 import copy
+import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -17,6 +20,15 @@ from .entity_graph import EntityGcn
 
 # A CPU encodes texts of like length together, in parts of about this size, which spares most of the padding.
 _CPU_PART_TOKENS = 1024
+# With these, `SentenceTransformer` takes `pooler_output` as it is.
+_SENTENCE_FILES = {
+    "modules.json": [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}],
+    "sentence_bert_config.json": {
+        "modality_config": {"text": {"method": "forward", "method_output_name": "pooler_output"}},
+        "module_output_name": "sentence_embedding",
+    },
+    "config_sentence_transformers.json": {"similarity_fn_name": "dot"},
+}
 
 
 @dataclass
@@ -68,6 +80,11 @@ class SmrcPreTrainedModel(PreTrainedModel):
         own, weights = model.base_model.text_encoder, encoder.state_dict()
         own.load_state_dict({name: weights[name] for name in own.state_dict()})  # type: ignore[union-attr]
         return model.eval()
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        for name, content in _SENTENCE_FILES.items():
+            Path(save_directory, name).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)

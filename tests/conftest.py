@@ -1,7 +1,4 @@
 import functools
-import os
-
-os.environ["HF_HUB_OFFLINE"] = "1"
 
 import numpy as np
 import pandas as pd
@@ -12,11 +9,6 @@ from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 import linklm
 
 WORDS = [f"w{number}" for number in range(120)]
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["LINKLM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,20 @@
 """The scores as `evaluate.Metric` classes, which need no download."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import evaluate
 import numpy as np
 from datasets import Features, Value
 from datasets import Sequence as ListOf
 
+from dataset_scripts.optional import require
+
 from .formulas import RANKING_SCORES, classification_scores, ranking_scores
+
+if TYPE_CHECKING:
+    import evaluate
+else:
+    evaluate = require("evaluate", "evaluate", "linklm.metrics.modules")
 
 
 class ClassificationMetric(evaluate.Metric):

@@ -76,6 +76,7 @@ def clean_edges(table: pa.Table, ids: pa.ChunkedArray, origin: str) -> tuple[Edg
         "self_links": int(to_self.sum()),
         "repeated_links": int(repeated.sum()),
         "unknown_id_examples": list(dict.fromkeys(example or "" for example in examples)),
+        "node_id_examples": ids[:3].to_pylist(),
     }
     return edges.select(~repeated), names, dropped
 

@@ -1,7 +1,7 @@
 """A network of texts, held in arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dataset_scripts import Columns, NetworkBuilder, Request, UserTables
 from dataset_scripts.cells import origin_of
-from dataset_scripts.tables import Columns, read_table
 
+from ..publishing.hub import Repository
 from . import storage
 from .cleaning import clean_edges, clean_nodes
 from .edges import SPLITS, Edges
@@ -31,6 +32,8 @@ class Network:
         dropped: counts of the rows that were left out.
         columns: how the user's tables were read.
         credit: whose data it is.
+        extras: more tables of its source, or their files, by name.
+        hub_id: where on the Hub it was loaded from, if it was.
         original: the network before new documents were added after its nodes, if any were.
     """
 
@@ -41,48 +44,53 @@ class Network:
     dropped: dict[str, Any]
     columns: Columns = field(default_factory=Columns)
     credit: str = ""
+    extras: dict[str, pa.Table | Path] = field(default_factory=dict)
+    hub_id: str | None = None
     original: "Network | None" = None
 
     @classmethod
     def from_tables(
-        cls, nodes: Any, edges: Any, *, relations: Sequence[str] | None = None, seed: int = 0, **columns: Any
+        cls, nodes: Any, edges: Any = None, *, relations: Sequence[str] | None = None, seed: int = 0, **columns: Any
     ) -> Self:
-        """Make a network from two DataFrames, Datasets or files.
+        """Make a network from DataFrames, `datasets` objects, files or datasets on the Hub.
 
         Args:
+            edges: may be left out if the links come from `references_column` or `link_by`.
             relations: the network's own relations, needed where the edges have several.
             seed: decides which links are held out.
             columns: `id_column`, `text_columns` and the other column flags of `linklm prepare`.
         """
-        layout = Columns(**columns)
-        tables = read_table("nodes", nodes, layout), read_table("edges", edges, layout)
-        network = cls.build(*tables, origin_of("nodes", nodes), origin_of("edges", edges), relations, seed)
-        return replace(network, columns=layout)
+        return cls.build(UserTables, Request(nodes=nodes, edges=edges, columns=Columns(**columns)), relations, seed)
 
     @classmethod
     def build(
         cls,
-        nodes: pa.Table,
-        edges: pa.Table,
-        nodes_origin: str,
-        edges_origin: str,
+        builder: type[NetworkBuilder],
+        request: Request,
         relations: Sequence[str] | None,
         seed: int,
+        source: str | None = None,
     ) -> Self:
-        """Clean and split the two tables that every builder gives. The origins are what messages call them."""
+        """Read, clean and split a builder's tables. Messages call them by `source`, or else by the user's files."""
+        tables = builder.read(request)
+        nodes, edges, relations = tables.nodes, tables.edges, relations or builder.own_relations
+        nodes_origin = source or origin_of("nodes", request.nodes)
+        edges_origin = nodes_origin if request.edges is None else origin_of("edges", request.edges)
         distinct = clean_nodes(nodes, nodes_origin)
         kept, names, dropped = clean_edges(edges, distinct["id"], edges_origin)
-        dropped = {"repeated_nodes": len(nodes) - len(distinct), **dropped}
-        own_names = _own_relations(names, relations, edges_origin)
+        repeated = len(nodes) - len(distinct) + tables.counts.get("repeated_nodes", 0)
+        dropped = {**dropped, **tables.counts, "repeated_nodes": repeated}
+        own_names = _own_relations(names, relations, edges_origin) if len(edges) else []
         own = np.isin(names, own_names)[kept.relation]
         if not own.any():
             raise ValueError(
                 f"{edges_origin}: no usable links in its {len(edges):,} rows: {dropped['self_links']:,} self-links, "
                 f"{dropped['links_to_unknown_ids']:,} to unknown ids{such_as(dropped['unknown_id_examples'])}. "
-                f"Each link must join two different ids of {nodes_origin}{such_as(distinct['id'][:3].to_pylist())}."
+                f"Each link must join two different ids of {nodes_origin}{such_as(dropped['node_id_examples'])}."
             )
         splits, new = split_edges(kept, own, len(distinct), seed)
-        return cls(distinct.append_column("new", pa.array(new)), kept._replace(split=splits), names, own_names, dropped)
+        distinct, kept = distinct.append_column("new", pa.array(new)), kept._replace(split=splits)
+        return cls(distinct, kept, names, own_names, dropped, tables.columns, builder.credit, dict(tables.extras))
 
     @classmethod
     def load(cls, network: "str | Path | Network") -> "Network":
@@ -91,6 +99,9 @@ class Network:
 
     def save(self, output_dir: str | Path, overwrite: bool = False) -> None:
         storage.write(self, Path(output_dir), overwrite)
+
+    def push_to_hub(self, repo_id: str, private: bool = True, token: str | None = None) -> None:
+        storage.upload(self, Repository(repo_id, "dataset", private, token))
 
     def __len__(self) -> int:
         return len(self.nodes)

@@ -1,54 +1,58 @@
 """`linklm prepare`."""
 
-import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dataset_scripts import SOURCES, Columns, NetworkBuilder, UserTables
+from dataset_scripts import SOURCES, Columns, Request, UserTables
 
 from ..outputs import check_output_dir
+from ..publishing.hub import Repository
+from . import storage
 from .network import Network
 
 
 def prepare(
-    nodes: str | Path | None = None,
-    edges: str | Path | None = None,
+    nodes: Any = None,
+    edges: Any = None,
     *,
     source: str | None = None,
+    name: str | None = None,
+    data_files: str | Path | Sequence[str | Path] = (),
+    tokenizer_name: str | Path | None = None,
     output_dir: str | Path | None = None,
     relations: Sequence[str] | None = None,
     seed: int = 0,
     overwrite: bool = False,
-    **columns: Any,
+    **options: Any,
 ) -> Network:
-    """Make a network from two files or from a built-in source, and save it if `output_dir` is given.
+    """Make a network from the user's tables or from a built-in source, and save it if `output_dir` is given.
 
-    The other arguments are those of `Network.from_tables`.
+    Args:
+        name: which of the source's networks, such as a field or a category.
+        data_files: the source's archives, files or folders, in place of a download.
+        tokenizer_name: for pair files that hold token ids.
+        options: as for `Network.from_tables`, and `push_to_hub` with the other flags of `TrainingArguments` for it.
     """
-    layout = Columns(**columns)
-    builder: type[NetworkBuilder]
-    options: dict[str, dict[str, Any]]
-    if source is None and nodes is not None and edges is not None:
-        builder, origins = UserTables, [str(nodes), str(edges)]
-        options = {"nodes": {"path": str(nodes), "columns": layout}, "edges": {"path": str(edges), "columns": layout}}
-    elif source is None or nodes is not None or edges is not None:
-        raise ValueError("Give either both --nodes and --edges, or --source.")
-    elif source not in SOURCES:
+    repository = Repository.asked_for(options, output_dir, "dataset")
+    files = [data_files] if isinstance(data_files, str | Path) else list(data_files)
+    request = Request(name, files, tokenizer_name, nodes, edges, Columns(**options))
+    if source is None and nodes is None:
+        raise ValueError("Give --nodes and its links, or --source.")
+    if source is not None and source not in SOURCES:
         raise ValueError(f"There is no source {source!r}. Give --source one of: {', '.join(SOURCES)}.")
-    else:
-        builder, origins, options = SOURCES[source], [source, source], {"nodes": {}, "edges": {}}
+    builder = UserTables if source is None else SOURCES[source]
+    if unused := [flag for flag in request.given() if flag not in builder.flags]:
+        raise ValueError(
+            f"--{unused[0]} does not apply to {f'--source {source}' if source else '--nodes'}: leave it out."
+        )
     if output_dir is not None:
         check_output_dir(Path(output_dir), overwrite)
-
-    # A cache that outlived this call could give old rows for a rewritten file or an upgraded library.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        node_table, edge_table = (builder.read(table, cache, **settings) for table, settings in options.items())
-        network = Network.build(
-            node_table, edge_table, origins[0], origins[1], relations or builder.own_relations, seed
-        )
-    network = replace(network, columns=layout, credit=builder.credit)
+    if repository:
+        repository.create()
+    network = Network.build(builder, request, relations, seed, source)
     if output_dir is not None:
         network.save(output_dir, overwrite)
+    if repository:
+        storage.upload(network, repository)
     return network

@@ -18,14 +18,18 @@ def describe(report: dict[str, Any]) -> str:
 
 
 def describe_dropped(dropped: dict[str, Any]) -> str:
+    counts = {name: count for name, count in dropped.items() if isinstance(count, int)}
+    unknown = counts.pop("links_to_unknown_ids")
     parts = [
-        f"{dropped['links_to_unknown_ids']:,} links to unknown ids{such_as(dropped['unknown_id_examples'])}",
-        f"{dropped['self_links']:,} self-links",
-        f"{dropped['repeated_links']:,} repeated links",
+        f"{unknown:,} links to unknown ids{such_as(dropped['unknown_id_examples'])}",
+        f"{counts.pop('self_links'):,} self-links",
+        *(f"{counts.pop(name):,} {name.replace('_', ' ')}" for name in list(counts) if name.startswith("repeated_")),
     ]
-    if "repeated_nodes" in dropped:
-        parts.append(f"{dropped['repeated_nodes']:,} repeated nodes")
-    return f"Dropped {', '.join(parts)}."
+    others = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+    lines = [f"Dropped {', '.join(parts)}."]
+    if unknown:
+        lines.append(f"Those links matched none of the nodes' ids{such_as(dropped['node_id_examples'])}.")
+    return "\n".join([*lines, f"The source had {others}."] if others else lines)
 
 
 def such_as(ids: list[str]) -> str:

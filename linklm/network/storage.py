@@ -1,8 +1,9 @@
-"""A prepared network's folder: two Parquet files, a dataset card that lists them, and `network.json`."""
+"""A prepared network's folder: Parquet files, a dataset card that lists them, and `network.json`."""
 
 import hashlib
 import json
-import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +16,9 @@ from huggingface_hub.errors import HFValidationError
 
 from dataset_scripts.tables import Columns
 
-from ..outputs import check_output_dir, staged
+from ..outputs import check_output_dir, files_in, staged
+from ..publishing.hub import Repository
+from .card import network_card
 from .cleaning import name_splits, positions_in, read_splits
 from .edges import Edges
 
@@ -24,67 +27,50 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _MANIFEST = "network.json"
-_TABLE_FILE = re.compile(r"(nodes|edges)-[0-9a-f]{16}\.parquet")
 _ROW_GROUP = 1_000_000
-_CARD = """\
----
-tags:
-- linklm
-linklm_format_version: {version}
-configs:
-- config_name: nodes
-  default: true
-  data_files:
-  - split: train
-    path: {nodes}
-- config_name: edges
-  data_files:
-  - split: train
-    path: {edges}
----
-
-# A network of linked texts
-
-Prepared with linklm. {credit}
-
-The config `nodes` has each node's `id` and `text`, and `edges` has each link's `source` and `target`. Each has
-the one split `train`, with every row; the column `split` of the edges says which links are held out.
-
-```json
-{report}
-```
-"""
 
 
 def write(network: "Network", folder: Path, overwrite: bool) -> None:
     check_output_dir(folder, overwrite)
+    earlier = _files_of(json.loads((folder / _MANIFEST).read_bytes())) if (folder / _MANIFEST).is_file() else []
     with staged(folder, last=_MANIFEST) as scratch:
         files = {
             "nodes": _write_table(scratch, "nodes", [network.nodes]),
             "edges": _write_table(scratch, "edges", _edge_tables(network)),
         }
-        report = json.dumps(network.report(), indent=2)
-        card = _CARD.format(version=FORMAT_VERSION, credit=network.credit, report=report, **files)
-        (scratch / "README.md").write_text(card, encoding="utf-8")
+        for name, table in network.extras.items():
+            if isinstance(table, Path):
+                shutil.copyfile(table, scratch / f"{name}.parquet")
+            else:
+                pq.write_table(table, scratch / f"{name}.parquet", compression="zstd")
+        (scratch / "README.md").write_text(network_card(network, files, FORMAT_VERSION), encoding="utf-8")
         manifest = {
             "format_version": FORMAT_VERSION,
             "files": files,
+            "extras": list(network.extras),
             "columns": asdict(network.columns),
             **{name: getattr(network, name) for name in ("relation_names", "relations", "dropped", "credit")},
         }
         (scratch / _MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
-    for file in folder.iterdir():
-        if _TABLE_FILE.fullmatch(file.name) and file.name not in files.values():
-            file.unlink()
+    for name in set(earlier) - set(_files_of(manifest)):
+        (folder / name).unlink(missing_ok=True)
+
+
+def upload(network: "Network", repository: Repository) -> None:
+    earlier = repository.read_json(_MANIFEST)
+    with tempfile.TemporaryDirectory() as folder:
+        write(network, Path(folder), False)
+        repository.upload(Path(folder), files_in(Path(folder)), _files_of(earlier) if earlier else [])
 
 
 def read(name: str | Path) -> dict[str, Any]:
     """The fields of the `Network` in a folder or on the Hub."""
-    folder = Path(name)
+    folder, hub_id = Path(name), None
     not_found = FileNotFoundError(f"{name} is not a prepared network. Give the --output_dir of `linklm prepare`.")
     if not folder.parent.exists():
+        hub_id = str(name)
         try:
-            folder = Path(snapshot_download(str(name), repo_type="dataset", allow_patterns=[_MANIFEST, "*-*.parquet"]))
+            folder = Path(snapshot_download(hub_id, repo_type="dataset", allow_patterns=[_MANIFEST, "*.parquet"]))
         except (HFValidationError, OSError) as error:
             raise not_found from error
     if not (folder / _MANIFEST).is_file():
@@ -106,7 +92,15 @@ def read(name: str | Path) -> dict[str, Any]:
         positions_in(table["relation"], pa.array(manifest["relation_names"])),
         read_splits(table["split"], str(name)),
     )
-    return {**manifest, "nodes": nodes, "edges": edges, "columns": Columns(**manifest["columns"])}
+    extras = {name: folder.resolve() / f"{name}.parquet" for name in manifest["extras"] if name.isidentifier()}
+    layout = Columns(**manifest["columns"])
+    return {**manifest, "nodes": nodes, "edges": edges, "columns": layout, "extras": extras, "hub_id": hub_id}
+
+
+def _files_of(manifest: dict[str, Any]) -> list[str]:
+    """Its Parquet files, none of which can lie in another folder."""
+    names = [*manifest.get("files", {}).values(), *(f"{name}.parquet" for name in manifest.get("extras", []))]
+    return [Path(name).name for name in names if name.endswith(".parquet")]
 
 
 def _edge_tables(network: "Network") -> Iterator[pa.Table]:

@@ -57,7 +57,7 @@ class SmrcEmbedder(Embedder):
         return embedder
 
     def _adopt(self, smrc: SmrcModel, text: Embedder) -> None:
-        self.smrc, self.text, self.vocabulary = smrc.to(text.model.device), text, Vocabulary.of(smrc.config)  # type: ignore[arg-type]
+        self.smrc, self.text, self.vocabulary = smrc.to(text.model.device), text, Vocabulary.of(smrc.config)
         self.model, self.tokenizer, self.max_length = text.model, text.tokenizer, text.max_length
         self.dtype, self.progress = text.dtype, text.progress
         # This is what the tasks need to know of it: its vectors' width, and that they depend on the links.

@@ -17,9 +17,10 @@ from ..entities.vocabulary import Vocabulary
 from ..network.network import Network
 from ..network.prepare import prepare
 from ..outputs import removed_if_unused
+from ..publishing.hub import Repository
+from ..publishing.model_cards import smrc_card
 from ..tasks.fitted import Fitted
-from ..training.arguments import check_settings, defining_settings, training_arguments
-from ..training.card import model_card
+from ..training.arguments import check_settings, defining_settings, shown_settings, training_arguments
 from ..training.recipes import DEFAULT_BACKBONE
 from ..training.run_folder import RunFolder
 from ..training.runs import announce, print_link_scores, run_totals
@@ -60,24 +61,31 @@ def train_smrc(
         What `train_results.json` holds.
     """
     output_dir = Path(output_dir).expanduser()
+    repository = Repository.asked_for(settings, output_dir)
     RunFolder.check(output_dir, model_name_or_path, overwrite)
     network = prepare(source="python-api") if network is None else Network.load(network)
     entities = {"terms": entity_terms, "tagger": entity_model, "relations": entity_relations}
+    if (
+        entity_terms is None
+        and entity_model is None
+        and "terms" in network.extras
+        and settings.get("use_entities", True)
+    ):
+        entities["terms"] = network.extras["terms"]
     with removed_if_unused(output_dir):
         trainer = build_trainer(network, output_dir, model_name_or_path, recipe, max_minutes, entities, **settings)
         notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
-        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, **notes)
+        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, repository, **notes)
         if run.finished:
             return run.earlier_results(_print_scores)
         results = _train(trainer, run)
-        card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results, "smrc")
-        with run.finishing(results, card) as scratch:
+        _print_scores(results)
+        shown = {**asdict(trainer.collator.recipe), **shown_settings(trainer.args)}
+        with run.finishing(results, smrc_card(model_name_or_path, network, shown, results)) as scratch:
             trainer.head.save_pretrained(scratch)
             trainer.collator.tokenizer.save_pretrained(scratch)
             if trainer.labels.record is not None:
                 Fitted(PattonConfig(), examples=trainer.labels.record).save(scratch)
-    _print_scores(results)
-    print(f"Saved the model in {output_dir}")
     return results
 
 
@@ -128,7 +136,7 @@ def _train(trainer: SmrcTrainer, run: RunFolder) -> dict[str, Any]:
         "papers": len(trainer.network),
         "links": trainer.collator.graph.num_links,
         "labels": len(examples.train),
-        "entities": len(trainer.head.config.entity_names),
+        "entities": len(trainer.head.config.entity_names or ()),
     }
     if trainer.labels.note:
         print(trainer.labels.note)

@@ -17,8 +17,9 @@ from ..encoding.embedder import Embedder
 from ..encoding.vectors import NetworkVectors
 from ..network.network import Network
 from ..outputs import removed_if_unused, staged
+from ..publishing.hub import Repository
+from ..publishing.model_cards import task_card
 from ..training.arguments import check_settings, defining_settings
-from ..training.card import task_card
 from ..training.recipes import Recipe
 from ..training.run_folder import RESULTS_FILE, RunFolder
 from .examples import Examples
@@ -49,7 +50,7 @@ def finetune(
     """Fine-tune a model for a task, score it on held-out examples, and save it in `output_dir`.
 
     Args:
-        model: the folder or Hub id of a pretrained checkpoint, or of a BERT-family encoder.
+        model: the folder or Hub id of a pretrained checkpoint, or of a backbone.
         task: `"classification"`, `"retrieval"`, `"reranking"` or `"links"`.
         shots: how many examples to train on, for each class if there are classes. By default, every label.
         relation: for `"links"`, if the network has several beside its own.
@@ -62,6 +63,7 @@ def finetune(
         What `train_results.json` holds.
     """
     output_dir = Path(output_dir).expanduser()
+    repository = Repository.asked_for(settings, output_dir)
     RunFolder.check(output_dir, model, overwrite)
     check_settings(settings, None)
     Recipe.named(recipe)
@@ -75,7 +77,8 @@ def finetune(
     described = [recipe, chosen.settings(), list(seeds), defining_settings(settings), embedder.config.to_dict()]
     columns = [network.nodes[name] for name in ("id", "text", "label", "tags")]
     fingerprint = digest(described, embedder.fingerprint, *columns, *network.edges, *draws[seed])
-    run = RunFolder(output_dir, fingerprint, overwrite, backbone=backbone_of(model), links=recorded(model, "links"))
+    notes = {"backbone": backbone_of(model), "links": recorded(model, "links")}
+    run = RunFolder(output_dir, fingerprint, overwrite, repository, **notes)
     if run.finished:
         return run.earlier_results(_print_scores)
 
@@ -93,12 +96,13 @@ def finetune(
             "by_seed": {str(each): scores for each, scores in by_seed.items()},
             "train_runtime": time.perf_counter() - start,
         }
-        with run.finishing(results, task_card(model, network.credit, results)) as scratch:
+        _print_scores(results)
+        numbers = {name: value for name, value in defining_settings(settings).items() if isinstance(value, int | float)}
+        shown = {"recipe": recipe, "shots": shots, "seeds": list(seeds), "max_length": embedder.max_length, **numbers}
+        with run.finishing(results, task_card(model, network, shown, results)) as scratch:
             _save(scratch, fitted, embedder)
         for each in seeds:
             shutil.rmtree(runner.side_folder(each), ignore_errors=True)
-    _print_scores(results)
-    print(f"Saved the model in {output_dir}")
     return results
 
 

@@ -12,7 +12,6 @@ from .trainer import UNLIMITED_STEPS
 
 ARGUMENT_NAMES = frozenset(field.name for field in fields(TrainingArguments) if field.init)
 _UNSUPPORTED = {
-    "push_to_hub": "upload the finished folder with `hf upload`",
     "deepspeed": "train in one process",
     "fsdp": "train in one process",
     "label_smoothing_factor": "leave it out",
@@ -30,6 +29,10 @@ _INCIDENTAL = (
     "report_to",
     "run_name",
     "resume_",
+)
+_SHOWN = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "lr_scheduler_type"),
+    *("warmup_steps", "weight_decay", "optim", "bf16", "fp16", "seed"),
 )
 
 
@@ -70,6 +73,11 @@ def training_arguments(
     # A batch is one graph, which DataParallel would cut into meaningless slices.
     args._n_gpu = min(args.n_gpu, 1)
     return args
+
+
+def shown_settings(args: TrainingArguments) -> dict[str, Any]:
+    """For a card. They are chosen by name, as others can hold a path."""
+    return {name: value for name, value in args.to_dict().items() if name in _SHOWN}
 
 
 def defining_settings(settings: dict[str, Any]) -> dict[str, Any]:

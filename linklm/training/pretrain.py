@@ -12,10 +12,12 @@ from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
 from ..network.prepare import prepare
 from ..outputs import removed_if_unused
-from .arguments import check_settings, defining_settings, training_arguments
-from .card import model_card
+from ..publishing.hub import Repository
+from ..publishing.model_cards import patton_card
+from .arguments import check_settings, defining_settings, shown_settings, training_arguments
 from .collator import LinkCollator
 from .patton_trainer import PattonTrainer
+from .presets import preset_settings
 from .recipes import DEFAULT_BACKBONE, RECIPE_SETTINGS, Recipe, training_defaults
 from .run_folder import RunFolder
 from .runs import announce, print_link_scores, run_totals, validation_links
@@ -28,9 +30,10 @@ def pretrain(
     network: str | Path | Network | None = None,
     *,
     output_dir: str | Path,
-    model_name_or_path: str | Path = DEFAULT_BACKBONE,
+    model_name_or_path: str | Path | None = None,
     tokenizer_name: str | Path | None = None,
-    recipe: str = "default",
+    recipe: str | None = None,
+    preset: str | None = None,
     max_minutes: float | None = None,
     overwrite: bool = False,
     **settings: Any,
@@ -41,6 +44,9 @@ def pretrain(
 
     Args:
         network: a `Network`, its folder or its Hub id. By default `python-api`, built on the spot.
+        model_name_or_path: the backbone. By default MiniLM.
+        recipe: `"default"` or `"paper"`.
+        preset: one of the paper's runs, such as `"scipatton-geology"`. Whatever else is given wins over it.
         tokenizer_name: where the tokenizer is, if not with the model.
         max_minutes: train for this long, or less if `max_steps` or `num_train_epochs` is given and ends sooner.
         settings: fields of `Recipe` and of `TrainingArguments`.
@@ -49,6 +55,10 @@ def pretrain(
         What `train_results.json` holds.
     """
     output_dir = Path(output_dir).expanduser()
+    repository, named = Repository.asked_for(settings, output_dir), preset_settings(preset)
+    usual_backbone, usual_recipe = named.pop("model_name_or_path", DEFAULT_BACKBONE), named.pop("recipe", "default")
+    model_name_or_path, recipe = model_name_or_path or usual_backbone, recipe or usual_recipe
+    settings = {**named, **settings}
     RunFolder.check(output_dir, model_name_or_path, overwrite)
     is_demo = (
         network is None
@@ -61,15 +71,14 @@ def pretrain(
             network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
         )
         notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
-        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, **notes)
+        run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, repository, **notes)
         if run.finished:
             return run.earlier_results(print_link_scores)
         results = _train(trainer, run, is_demo)
-        card = model_card(model_name_or_path, network.credit, asdict(trainer.collator.recipe), results)
-        with run.finishing(results, card) as scratch:
+        shown = {**asdict(trainer.collator.recipe), **shown_settings(trainer.args)}
+        with run.finishing(results, patton_card(model_name_or_path, network, shown, results)) as scratch:
             trainer.pretraining.save_pretrained(scratch)
             trainer.collator.tokenizer.save_pretrained(scratch)
-    print(f"Saved the model in {output_dir}")
     return results
 
 

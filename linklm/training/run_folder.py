@@ -11,7 +11,8 @@ from typing import Any
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..checkpoints import RUN_FILE, recorded
-from ..outputs import check_output_dir, staged
+from ..outputs import check_output_dir, files_in, staged
+from ..publishing.hub import Repository
 
 RESULTS_FILE = "train_results.json"
 
@@ -21,15 +22,20 @@ class RunFolder:
 
     Args:
         fingerprint: a hash of the run's model, network and settings.
+        repository: where the finished run is uploaded, if anywhere.
         notes: kept beside it, for `checkpoints.recorded`.
     """
 
-    def __init__(self, path: Path, fingerprint: str, overwrite: bool, **notes: str | None) -> None:
-        self.path, self.fingerprint, self.overwrite = path, fingerprint, overwrite
-        self._record = json.dumps({"fingerprint": fingerprint, **notes})
+    def __init__(
+        self, path: Path, fingerprint: str, overwrite: bool, repository: Repository | None = None, **notes: str | None
+    ) -> None:
+        self.path, self.fingerprint, self.overwrite, self._repository = path, fingerprint, overwrite, repository
+        self._record = {"fingerprint": fingerprint, **notes}
         self._ours = not overwrite and recorded(path, "fingerprint") == fingerprint
         if not self._ours:
             check_output_dir(path, overwrite)
+        if repository:
+            repository.create()
 
     @staticmethod
     def check(path: Path, model: str | Path, overwrite: bool) -> None:
@@ -48,6 +54,7 @@ class RunFolder:
         results = json.loads((self.path / RESULTS_FILE).read_bytes())
         show(results)
         print(f"This run is already finished, in {self.path}. To train it again, add --overwrite.")
+        self._upload()
         return results
 
     @contextmanager
@@ -58,6 +65,9 @@ class RunFolder:
             yield scratch
             (scratch / "README.md").write_text(card, encoding="utf-8")
             (scratch / RESULTS_FILE).write_text(json.dumps(results, indent=2), encoding="utf-8")
+            (scratch / RUN_FILE).write_text(json.dumps({**self._record, "files": files_in(scratch)}), encoding="utf-8")
+        print(f"Saved the model in {self.path}")
+        self._upload()
 
     def checkpoint_to_resume(self, wanted: str | Path | bool | None) -> Path | None:
         """The checkpoint at the path `wanted`, or else this run's latest whole one."""
@@ -77,12 +87,17 @@ class RunFolder:
         (self.path / RESULTS_FILE).unlink(missing_ok=True)
         self.remove_checkpoints()
         with staged(self.path) as scratch:
-            (scratch / RUN_FILE).write_text(self._record, encoding="utf-8")
+            (scratch / RUN_FILE).write_text(json.dumps(self._record), encoding="utf-8")
         self._ours = True
 
     def remove_checkpoints(self) -> None:
         for folder in self._checkpoints():
             shutil.rmtree(folder)
+
+    def _upload(self) -> None:
+        """Only what `finishing` wrote, without the run's record, which can hold a local path."""
+        if self._repository:
+            self._repository.upload(self.path, recorded(self.path, "files"))
 
     def _checkpoints(self) -> list[Path]:
         folders = [folder for folder in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", folder.name)]

@@ -32,6 +32,7 @@ def test_unusable_rows_are_dropped_and_counted():
         "self_links": 1,
         "repeated_links": 1,
         "unknown_id_examples": ["zz", ""],
+        "node_id_examples": ["a", "b", "c"],
     }
 
 

@@ -1,0 +1,106 @@
+"""Amazon's products of one category, in the format of 2014 or of 2018."""
+
+import ast
+import html
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .archives import SourceFiles
+from .builder import NetworkBuilder, Request, Tables
+from .links import listed_links
+from .records import STRINGS, first_rows, node_rows, only, required, shaped, text, texts
+
+URLS = {
+    "2014": "http://snap.stanford.edu/data/amazon/productGraph/categoryFiles/meta_{}.json.gz",
+    "2018": "https://datarepo.eng.ucsd.edu/mcauley_group/data/amazon_v2/metaFiles2/meta_{}.json.gz",
+}
+_SHORT_NAMES = {"clothes": "Clothing_Shoes_and_Jewelry", "sports": "Sports_and_Outdoors"}
+# PATTON's Tables 11 and 12, as Amazon spelt them in 2014.
+_PAPER_CLASSES = {
+    "Clothing_Shoes_and_Jewelry": {
+        *("girls", "men", "novelty", "luggage", "baby", "fashion watches", "shoes", "boys", "adidas"),
+    },
+    "Sports_and_Outdoors": {
+        *("accessories", "action sports", "boating & water sports", "clothing", "cycling", "baby"),
+        *("exercise & fitness", "fan shop", "golf", "hunting & fishing", "outdoor gear", "leisure sports & game room"),
+        *("paintball & airsoft", "racquet sports", "snow sports", "team sports"),
+    },
+}
+# Scripts, tags, and a tag that was cut off, as many titles of 2018 are.
+_MARKUP = re.compile(r'<(script|style)\b.*?(</\1>|$)|</?[a-z!][^<>]*>|<\w+ [\w-]+="[^<>]*$', re.IGNORECASE | re.DOTALL)
+
+
+class Amazon(NetworkBuilder):
+    """`name` is the category, or `2018/<category>`. A product's tags are the categories on its paths."""
+
+    own_relations = ("co_viewed",)
+    flags = frozenset({"name", "data_files", "text_columns"})
+    credit = "Amazon product data, by McAuley, Targett, Shi and van den Hengel, 2015, and Ni, Li and McAuley, 2019."
+
+    @classmethod
+    def read(cls, request: Request) -> Tables:
+        fields = request.text_fields(["title", "description"], "brand")
+        year, _, category = (request.name or "").rpartition("/")
+        category = _SHORT_NAMES.get(category.casefold(), category)
+        if not request.data_files and not (re.fullmatch(r"\w+", category) and year in ("", *URLS)):
+            raise ValueError("Give --name a category, such as Clothes, Sports, Toys_and_Games or 2018/Gift_Cards.")
+        files = SourceFiles(request.data_files or [URLS[year or "2014"].format(category)])
+        rows = node_rows(_products(files, category, fields), co_viewed=STRINGS, co_purchased=STRINGS)
+        edges = [listed_links(rows["id"], rows[name], name) for name in ("co_viewed", "co_purchased")]
+        kept = first_rows(rows)
+        nodes = shaped("nodes", id=kept["id"], text=kept["text"], label=kept["label"], tags=_telling(kept["tags"]))
+        return Tables(nodes, pa.concat_tables(edges), counts={"repeated_nodes": len(rows) - len(nodes)})
+
+
+def _products(files: SourceFiles, category: str, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
+    patterns = [f"meta_{category}.json"]
+    if not any(files.each(*patterns)):
+        patterns = ["*.json", "*.jsonl"]
+        if not any(files.each(*patterns)):
+            raise files.lacking("meta_<category>.json")
+    for file in files.each(*patterns):
+        classes = _PAPER_CLASSES.get(category or file.path.stem.removeprefix("meta_"))
+        yield from file.records(lambda line: _product(line, fields, classes))  # noqa: B023
+
+
+def _product(line: str, fields: Sequence[str], paper_classes: Collection[str] | None) -> dict[str, Any]:
+    record = ast.literal_eval(line.strip()) if line.lstrip("{ ").startswith("'") else json.loads(line)
+    product, related = required(record, "asin"), record.get("related") or {}
+    paths = [
+        list(filter(None, map(_plain, texts(path)))) for path in record.get("categories", [record.get("category")])
+    ]
+    if paper_classes and "categories" in record:
+        classes = [[name for name in path if name.casefold() in paper_classes][:1] for path in paths]
+    else:
+        classes = [path[1:2] for path in paths]
+    parts = [texts(value) if isinstance(value, list) else [text(value)] for value in map(record.get, fields)]
+    return {
+        "id": product,
+        "text": " ".join(filter(None, (_plain(part) for each in parts for part in each))),
+        "label": only(name for found in classes for name in found),
+        "tags": list(dict.fromkeys(name for path in paths for name in path)),
+        "co_viewed": texts(related.get("also_viewed", record.get("also_view"))),
+        "co_purchased": texts(related.get("also_bought", record.get("also_buy"))),
+    }
+
+
+def _plain(markup: str) -> str:
+    # Some titles of 2018 are a page's script, without its tags.
+    if "new Date()).getTime()" in markup:
+        return ""
+    return " ".join(html.unescape(_MARKUP.sub(" ", markup) if "<" in markup else markup).split())
+
+
+def _telling(tags: pa.ChunkedArray) -> pa.Array:
+    """Without the names that over half of the products carry."""
+    names = pc.list_flatten(tags).combine_chunks()
+    codes = names.dictionary_encode().indices.to_numpy()
+    kept = 2 * np.bincount(codes)[codes] <= len(tags)
+    bounds = np.append(0, kept.cumsum())[np.append(0, pc.list_value_length(tags).to_numpy().cumsum())]
+    return pa.ListArray.from_arrays(bounds, names.filter(kept), mask=pa.array(np.diff(bounds) == 0))

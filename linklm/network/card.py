@@ -1,0 +1,33 @@
+"""A prepared network's dataset card, which `load_dataset` finds its tables by."""
+
+from typing import TYPE_CHECKING
+
+from huggingface_hub import DatasetCardData
+
+from ..publishing.markdown import card, json_block, plain, snippet
+
+if TYPE_CHECKING:
+    from .network import Network
+
+
+def network_card(network: "Network", files: dict[str, str], version: int) -> str:
+    configs = [
+        {"config_name": name, "default": name == "nodes", "data_files": [{"split": "train", "path": path}]}
+        for name, path in files.items()
+    ]
+    tasks = ["feature-extraction", *["text-classification"] * (network.nodes["label"].null_count < len(network))]
+    metadata = DatasetCardData(tags=["linklm"], task_categories=tasks, linklm_format_version=version, configs=configs)
+    return card(
+        metadata.to_yaml(),
+        "A network of linked texts",
+        f"Prepared with linklm. {plain(network.credit)}".strip(),
+        "The config `nodes` has each node's `id` and `text`, and `edges` has each link's `source` and `target`. Each "
+        "has the one split `train`, with every row; the column `split` of the edges says which links are held out.",
+        snippet(
+            "from datasets import load_dataset",
+            'nodes = load_dataset(name, "nodes", split="train")',
+            'edges = load_dataset(name, "edges", split="train")',
+        ),
+        "## Counts",
+        json_block({"relations": network.relations, **network.report()}),
+    )

@@ -1,0 +1,26 @@
+"""Pieces of a card. Whatever users wrote stays text in them."""
+
+import json
+import re
+from typing import Any
+
+# A snippet starts with this line, in which an upload puts the repository's id.
+NAME_LINE = 'name = "."  # This folder, or its id on the Hub.'
+
+
+def plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&#!|~$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def json_block(content: Any) -> str:
+    """The characters that could end the block or start a tag are spelt as JSON's escapes."""
+    text = re.sub("[`<>]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(content, indent=2, default=str))
+    return f"```json\n{text}\n```"
+
+
+def snippet(imports: str, *lines: str) -> str:
+    return "\n".join(["```python", imports, "", NAME_LINE, *lines, "```"])
+
+
+def card(metadata: str, title: str, *paragraphs: str) -> str:
+    return "\n\n".join([f"---\n{metadata}\n---", f"# {title}", *filter(None, paragraphs)]) + "\n"
