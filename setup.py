@@ -21,6 +21,7 @@ setup(
         "datasets>=4.0",
         "duckdb>=1.4",
         "faiss-cpu>=1.11",
+        "filelock>=3.20",
         "fsspec>=2024.2",
         "huggingface_hub>=1.0",
         "numpy>=2.0",

@@ -14,9 +14,8 @@ from torch.nn import functional as F
 from transformers import AutoTokenizer, BertForMaskedLM, PrinterCallback, TrainerCallback, TrainerControl
 
 from linklm import Network
-from linklm.encoding.hardware import autocast
+from linklm.encoding.hardware import autocast, best_device
 
-CPU = torch.device("cpu")
 MAX_LENGTH = 32
 PADDED_BATCH = 32
 PADDED_NEIGHBORS = 5
@@ -31,6 +30,8 @@ class PaddedBaseline:
     def __init__(self, backbone: str, network: Network, dtype: torch.dtype) -> None:
         self.model = BertForMaskedLM.from_pretrained(backbone, attn_implementation="eager")
         self.frozen = BertForMaskedLM.from_pretrained(backbone, attn_implementation="eager", dtype=dtype)
+        self.model.to(device := best_device())  # type: ignore[arg-type]
+        self.frozen.to(device)  # type: ignore[arg-type]
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=True)
         self.texts = AutoTokenizer.from_pretrained(backbone)(
             [*network.nodes["text"].to_pylist(), ""],
@@ -38,33 +39,35 @@ class PaddedBaseline:
             truncation=True,
             max_length=MAX_LENGTH,
             return_tensors="pt",
-        )
+        ).to(device)
         self.links, self.graph, self.dtype = network.links("train"), network.graph("train"), dtype
         self.rng = np.random.default_rng(0)
 
-    def train(self, steps: int) -> int:
+    def train(self, steps: int, size: int = PADDED_BATCH) -> int:
         """Returns the number of pairs trained."""
         self.model.train()
         for _ in range(steps):
-            nodes = self.rng.choice(self.links, PADDED_BATCH).T.ravel()
+            nodes = self.rng.choice(self.links, size).T.ravel()
             ids = self.texts["input_ids"][nodes]
-            labels = ids.masked_fill((torch.rand(ids.shape) > 0.15) | (ids == 0), -100)
-            with autocast(CPU, self.dtype):
+            labels = ids.masked_fill((torch.rand(ids.shape, device=ids.device) > 0.15) | (ids == 0), -100)
+            with autocast(ids.device, self.dtype):
                 hidden = self._centres(self.model, nodes)
                 queries, keys = hidden[:, 0].chunk(2)
-                loss = F.cross_entropy(queries @ keys.T, torch.arange(PADDED_BATCH))
+                loss = F.cross_entropy(queries @ keys.T, torch.arange(size, device=ids.device))
                 loss = loss + F.cross_entropy(self.model.cls(hidden).flatten(0, 1), labels.flatten())
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
             self.optimizer.step()
             self.optimizer.zero_grad()
-        return steps * PADDED_BATCH
+        # An accelerator may still be at work.
+        loss.item()
+        return steps * size
 
     @torch.inference_mode()
     def embed(self, count: int) -> int:
         """Embed `count` random nodes with their neighbours, without the word head. Returns `count`."""
         for nodes in self.rng.choice(len(self.graph.degrees), count).reshape(-1, PADDED_BATCH):
-            self._centres(self.frozen, nodes)
+            self._centres(self.frozen, nodes)[:, 0].cpu()
         return count
 
     def _centres(self, model: BertForMaskedLM, nodes: NDArray) -> Tensor:
@@ -78,7 +81,7 @@ class PaddedBaseline:
 
 def load_peer(backbone: str, dtype: torch.dtype = torch.float32, attention: str = "eager") -> SentenceTransformer:
     """Eager attention, because on a CPU in bf16 the default kernel trains several times slower."""
-    model = SentenceTransformer(backbone, device="cpu", model_kwargs={"attn_implementation": attention, "dtype": dtype})
+    model = SentenceTransformer(backbone, model_kwargs={"attn_implementation": attention, "dtype": dtype})
     model.max_seq_length = MAX_LENGTH
     return model
 
@@ -128,7 +131,7 @@ def train_peer(
         max_steps=steps,
         dataloader_drop_last=True,
         bf16=dtype == torch.bfloat16,
-        use_cpu=True,
+        use_cpu=best_device().type == "cpu",
         save_strategy="no",
         logging_strategy="no",
         disable_tqdm=True,

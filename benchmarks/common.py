@@ -1,6 +1,7 @@
 """What the benchmarks share: their flags, networks and tables."""
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,13 +10,34 @@ import torch
 import transformers
 
 from linklm import Network, prepare
-from linklm.encoding.hardware import has_fast_bf16, keep_freed_memory
+from linklm.encoding.hardware import best_device, has_fast_bf16, keep_freed_memory
 
 BACKBONES = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"}
 NETWORKS = {"vispub": ("nodes.jsonl.gz", ["cites"]), "arxiv_cs": ("nodes.csv.gz", None)}
 # The peer's batch size and learning rate, the best of those tried on vispub's validation links.
 PEER_SETTINGS = {"minilm": (64, 1e-4), "bert": (16, 5e-5)}
-DTYPE = torch.bfloat16 if has_fast_bf16(torch.device("cpu")) else torch.float32
+_SHAPES = {"minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}, "bert": {}}
+
+
+def precision() -> torch.dtype:
+    return torch.bfloat16 if has_fast_bf16(best_device()) else torch.float32
+
+
+def use_device(name: str) -> str:
+    """Everything here runs on the best device, so the CPU is chosen by hiding the others."""
+    if name == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if best_device().type != name:
+        raise argparse.ArgumentTypeError(f"the device here is {best_device().type}")
+    return name
+
+
+def random_backbone(texts: Sequence[str], folder: Path, shape: str | dict[str, int]) -> str:
+    """A BERT with random weights, and a vocabulary of BERT's size from `texts`. For timing, with no download."""
+    config = transformers.BertConfig(**(_SHAPES[shape] if isinstance(shape, str) else shape))
+    transformers.BertForMaskedLM(config).save_pretrained(folder)
+    transformers.BertTokenizer().train_new_from_iterator([texts], config.vocab_size).save_pretrained(folder)
+    return str(folder)
 
 
 def parser(
@@ -25,6 +47,7 @@ def parser(
     flags.add_argument("data", type=Path, help="the folder that holds vispub/ and arxiv_cs/")
     flags.add_argument("--backbones", nargs="+", choices=backbones, default=backbones)
     flags.add_argument("--networks", nargs="+", choices=networks, default=networks)
+    flags.add_argument("--device", type=use_device, default="cpu", help="cpu or cuda")
     return flags
 
 

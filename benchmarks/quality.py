@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from baselines import load_peer, train_peer
-from common import BACKBONES, DTYPE, NETWORKS, PEER_SETTINGS, cases, parser, print_row
+from common import BACKBONES, NETWORKS, PEER_SETTINGS, cases, parser, precision, print_row
 from transformers import AutoTokenizer
 
 import linklm
@@ -44,7 +44,7 @@ Report = dict[str, dict[str, dict[str, float]]]
 
 def ours(network: Network, folder: Path, seed: int, **settings: Any) -> Path:
     if not (folder / "train_results.json").exists():
-        quiet: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+        quiet: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True}
         linklm.pretrain(network, output_dir=folder, max_minutes=MINUTES, seed=seed, **quiet, **settings)
     return folder
 
@@ -57,7 +57,7 @@ def peer(network: Network, folder: Path, seed: int, rival: Path) -> Path:
             train_peer(
                 model,
                 network,
-                DTYPE,
+                precision(),
                 scratch,
                 batch_size=batch_size,
                 learning_rate=rate,
@@ -73,7 +73,7 @@ def scored(model: Path, network: Network, split: str, seed: int, rival: Path | N
     path = model.with_name(f"{model.name}-{split}.json")
     if not path.exists():
         beside: dict[str, Any] = {"compare": [rival]} if rival else {"baselines": False}
-        linklm.evaluate(model, network, split=split, seed=3 * seed, output=path, use_cpu=True, **beside)
+        linklm.evaluate(model, network, split=split, seed=3 * seed, output=path, **beside)
     tasks = json.loads(path.read_text(encoding="utf-8"))["tasks"]
     return {
         "second relation" if title.startswith("links:") else title: {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from baselines import Clock
-from common import BACKBONES, DTYPE
+from common import BACKBONES, precision
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import (
@@ -41,7 +41,7 @@ class GraphSage(nn.Module):
         neighbors, hidden = Neighbors(links, len(vectors)), vectors * vectors.shape[1] ** 0.5
         for layer in (self.first, self.second):
             hidden = F.dropout(hidden, self.dropout, self.training)
-            with autocast(hidden.device, DTYPE):
+            with autocast(hidden.device, precision()):
                 hidden = layer(torch.cat([hidden, neighbors.mean(hidden)], dim=1)).float()
             hidden = hidden.relu() if layer is self.first else hidden
         return F.normalize(hidden)
@@ -110,7 +110,7 @@ def text_classifier(
         "seed": seed,
     }
     with tempfile.TemporaryDirectory() as folder:
-        args = TrainingArguments(folder, batch_size, max_steps=10**6, bf16=torch.bfloat16 == DTYPE, **quiet)
+        args = TrainingArguments(folder, batch_size, max_steps=10**6, bf16=torch.bfloat16 == precision(), **quiet)
         clock = Clock(seconds, rate)
         trainer = Trainer(
             model, args, DataCollatorWithPadding(tokenizer), rows(labels.examples.train), callbacks=[clock]

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from baselines import MAX_LENGTH, PADDED_BATCH, PaddedBaseline, load_peer, train_peer
-from common import BACKBONES, DTYPE, cases, parser, print_row
+from common import BACKBONES, cases, parser, precision, print_row, random_backbone
 from transformers import AutoTokenizer
 
 from linklm import Embedder, Network
+from linklm.encoding.hardware import best_device
 from linklm.training.pretrain import build_trainer
 from linklm.training.recipes import RECIPES
 
 Contenders = dict[str, Callable[[], float]]
-MAX_TEXTS = 4096
+MAX_TEXTS, PAPER_BATCH = 4096, 512
 RATIOS = [
     ("default recipe", "padded training"),
     ("default recipe", "peer training"),
@@ -42,15 +43,17 @@ def repeated(work: Callable[[], int], seconds: float) -> float:
 
 
 def training(backbone: str, network: Network, folder: Path, seconds: float) -> Contenders:
-    padded, peer = PaddedBaseline(backbone, network, DTYPE), load_peer(backbone)
-    padded.train(1)
+    padded, peer = PaddedBaseline(backbone, network, precision()), load_peer(backbone)
+    # The padded baseline cannot hold the paper's batch on a CPU.
+    on_gpu = best_device().type == "cuda"
+    size = PAPER_BATCH if on_gpu else PADDED_BATCH
+    padded.train(1, size)
 
     def ours(recipe: str, **settings: int) -> float:
         # A new trainer, so that every round pays for filling the neighbour store.
         quiet = {
             "save_strategy": "no",
             "disable_tqdm": True,
-            "use_cpu": True,
             "max_length": MAX_LENGTH,
             "max_steps": 10**6,
         }
@@ -59,14 +62,22 @@ def training(backbone: str, network: Network, folder: Path, seconds: float) -> C
         return trainer.progress.counts.pairs / trainer.progress.counts.seconds
 
     def peer_rate() -> float:
-        pairs, taken = train_peer(peer, network, DTYPE, str(folder), batch_size=64, learning_rate=1e-5, seconds=seconds)
+        pairs, taken = train_peer(
+            peer,
+            network,
+            precision(),
+            str(folder),
+            batch_size=size if on_gpu else 64,
+            learning_rate=1e-5,
+            seconds=seconds,
+        )
         return pairs / taken
 
     return {
         "paper recipe": lambda: ours("paper"),
         "paper recipe, batch 32": lambda: ours("paper", per_device_train_batch_size=PADDED_BATCH),
-        "padded training": lambda: repeated(lambda: padded.train(1), seconds),
-        "default recipe": lambda: ours("default"),
+        "padded training": lambda: repeated(lambda: padded.train(1, size), seconds),
+        "default recipe": lambda: ours("default", **{"per_device_train_batch_size": size} if on_gpu else {}),
         "peer training": peer_rate,
     }
 
@@ -76,11 +87,11 @@ def embedders(backbone: str, folder: Path) -> dict[str, Embedder]:
     for name, recipe in RECIPES.items():
         recipe.start_model(backbone).save_pretrained(folder / name)
         AutoTokenizer.from_pretrained(backbone).save_pretrained(folder / name)
-    return {name: Embedder(folder / name, MAX_LENGTH, use_cpu=True, progress=False) for name in RECIPES}
+    return {name: Embedder(folder / name, MAX_LENGTH, progress=False) for name in RECIPES}
 
 
 def network_embedding(backbone: str, network: Network, folder: Path, seconds: float) -> Contenders:
-    padded, ours = PaddedBaseline(backbone, network, DTYPE), embedders(backbone, folder)
+    padded, ours = PaddedBaseline(backbone, network, precision()), embedders(backbone, folder)
     padded.embed(PADDED_BATCH)
     return {
         "network embedding": lambda: rate(lambda: len(ours["default"].encode_network(network))),
@@ -91,7 +102,7 @@ def network_embedding(backbone: str, network: Network, folder: Path, seconds: fl
 
 def text_embedding(backbone: str, network: Network, folder: Path, seconds: float) -> Contenders:
     ours, texts = embedders(backbone, folder)["default"], network.nodes["text"][:MAX_TEXTS].to_pylist()
-    stock, tuned = load_peer(backbone, DTYPE, "sdpa"), load_peer(backbone, DTYPE)
+    stock, tuned = load_peer(backbone, precision(), "sdpa"), load_peer(backbone, precision())
     return {
         "peer encode": lambda: rate(lambda: len(stock.encode(texts))),
         "text embedding": lambda: rate(lambda: len(ours.encode(texts))),
@@ -107,13 +118,17 @@ def main() -> None:
     flags.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     flags.add_argument("--rounds", type=int, default=3)
     flags.add_argument("--seconds", type=float, default=10, help="of each turn whose work has no natural end")
+    flags.add_argument("--random_weights", action="store_true", help="of the backbone's shape, with no download")
     flags.add_argument("--skip", nargs="+", default=[], metavar="CONTENDER")
     args = flags.parse_args()
-    print_row(["backbone", "network", "ratio", "median", "range", f"a second, in {DTYPE}"])
+    print_row(["backbone", "network", "ratio", "median", "range", f"a second, in {precision()}"])
     for backbone, name, network in cases(args):
         for part in args.parts:
             with tempfile.TemporaryDirectory() as folder:
-                contenders = PARTS[part](BACKBONES[backbone], network, Path(folder), args.seconds)
+                model = BACKBONES[backbone]
+                if args.random_weights:
+                    model = random_backbone(network.nodes["text"].to_pylist(), Path(folder, "backbone"), backbone)
+                contenders = PARTS[part](model, network, Path(folder), args.seconds)
                 rounds = [
                     {who: run() for who, run in contenders.items() if who not in args.skip} for _ in range(args.rounds)
                 ]

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from .archives import SourceFiles
 from .builder import NetworkBuilder, Request, Tables
+from .limits import MAX_LITERAL_BYTES, check_size
 from .links import listed_links
 from .records import STRINGS, first_rows, node_rows, only, required, shaped, text, texts
 
@@ -70,7 +71,9 @@ def _products(files: SourceFiles, category: str, fields: Sequence[str]) -> Itera
 
 
 def _product(line: str, fields: Sequence[str], paper_classes: Collection[str] | None) -> dict[str, Any]:
-    record = ast.literal_eval(line.strip()) if line.lstrip("{ ").startswith("'") else json.loads(line)
+    if is_literal := line.lstrip("{ ").startswith("'"):
+        check_size(len(line), MAX_LITERAL_BYTES)
+    record = ast.literal_eval(line.strip()) if is_literal else json.loads(line)
     product, related = required(record, "asin"), record.get("related") or {}
     paths = [
         list(filter(None, map(_plain, texts(path)))) for path in record.get("categories", [record.get("category")])

@@ -13,11 +13,10 @@ from typing import IO, Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from .delimited import MAX_RECORD_BYTES
 from .downloads import download
+from .limits import MAX_RECORD_BYTES, check_size
 
 Record = TypeVar("Record")
-_MAX_WHOLE_BYTES = 2**30
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, RecursionError, MemoryError)
 
@@ -46,16 +45,9 @@ class SourceFile:
                 self.line = line
                 if not (data := self.stream.readline(MAX_RECORD_BYTES + 1)):
                     return
-                if len(data) > MAX_RECORD_BYTES:
-                    raise ValueError(f"it is longer than {MAX_RECORD_BYTES // 2**20} MiB")
+                check_size(len(data), MAX_RECORD_BYTES)
                 if not data.isspace():
                     yield parse(data.decode().lstrip("\ufeff").rstrip("\r\n"))
-
-    def whole(self) -> bytes:
-        """Call it within `reading`."""
-        if len(data := self.stream.read(_MAX_WHOLE_BYTES + 1)) > _MAX_WHOLE_BYTES:
-            raise ValueError(f"it is longer than {_MAX_WHOLE_BYTES // 2**30} GiB")
-        return data
 
     @contextmanager
     def reading(self) -> Iterator[None]:

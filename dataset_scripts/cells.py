@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from .files import column_key, open_file
 from .hub_tables import arrow_of
+from .limits import MAX_RECORD_BYTES, TooLongError
 
 _BATCH_ROWS = 100_000
 
@@ -164,6 +165,7 @@ def read_selected(
         zlib.error,
         UnicodeError,
         LookupError,
+        TooLongError,
     ) as error:
         raise ValueError(f"{origin}: {_explain(error, encoding)}") from error
 
@@ -183,5 +185,7 @@ def _explain(error: Exception, encoding: str | None) -> str:
         return "cannot be read as UTF-8. Save it in that encoding."
     if isinstance(error, UnicodeError | LookupError):
         return f"cannot be read as {encoding}. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+    if "maximum_object_size" in str(error):
+        return f"has a record that is longer than {MAX_RECORD_BYTES // 2**20} MiB. Shorten or remove it."
     cause = re.split(r"\n|Try auto-detecting", str(error))[0].strip(" .")
     return f"cannot be read ({cause}). Mend the file, or export it again."

@@ -3,6 +3,7 @@
 import csv
 import gzip
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -10,7 +11,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MAX_RECORD_BYTES = 2**24
+from .limits import MAX_RECORD_BYTES, check_size
+
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
 _CHUNK_CELLS = 2**17
@@ -23,7 +25,7 @@ def read_delimited(path: Path, required: Collection[str], key: Callable[[str], s
     """
     csv.field_size_limit(MAX_RECORD_BYTES)
     with _open(path, encoding) as file:
-        lines = [line.lstrip("\ufeff") for line in islice(file, _HEADER_WITHIN_LINES)] or [""]
+        lines = [line.lstrip("\ufeff") for line in islice(_lines(file), _HEADER_WITHIN_LINES)] or [""]
     candidates = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) or [""])
         for number, line in enumerate(lines, start=1)
@@ -56,7 +58,7 @@ def _chunks(
 ) -> Iterator[pa.Array]:
     with _open(path, encoding) as file:
         reader = csv.reader(
-            islice(file, header_line, None),
+            islice(_lines(file), header_line, None),
             delimiter=delimiter,
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -79,6 +81,14 @@ def _chunks(
         except csv.Error as error:
             raise csv.Error(f"line {header_line + line + 1}: {error}; check its quotes and delimiters") from None
         yield pa.FixedSizeListArray.from_arrays(pa.array(cells, pa.string()), width)
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    """A line past the limit is never read whole: a small gzipped file can hold an endless one."""
+    for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_BYTES + 1), ""), start=1):
+        if len(line) > MAX_RECORD_BYTES:
+            check_size(len(line), MAX_RECORD_BYTES, f"line {number}")
+        yield line
 
 
 def _open(path: Path, encoding: str) -> IO[str]:

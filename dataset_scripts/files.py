@@ -10,7 +10,8 @@ from pathlib import Path
 import duckdb
 import pyarrow.parquet as pq
 
-from .delimited import MAX_RECORD_BYTES, read_delimited
+from .delimited import read_delimited
+from .limits import MAX_RECORD_BYTES, read_whole
 
 _DELIMITED, _JSON = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson", ".json")
 ENDINGS = (*_DELIMITED, *_JSON, ".parquet")
@@ -32,7 +33,8 @@ def open_file(
     # DuckDB takes every path for a pattern.
     pattern = glob.escape(str(path.absolute()))
     if ending == ".parquet" and zipped:
-        return connection.from_arrow(pq.read_table(io.BytesIO(gzip.decompress(path.read_bytes()))))
+        with gzip.open(path) as file:
+            return connection.from_arrow(pq.read_table(io.BytesIO(read_whole(file))))
     if ending == ".parquet":
         return connection.read_parquet(pattern, hive_partitioning=False)
     if ending in _JSON:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from .archives import SourceFile, SourceFiles
 from .builder import NetworkBuilder, Request, Tables
+from .limits import read_whole
 from .records import GROUP_COLUMNS, cited_abstracts, node_rows, required, split_named_in, table_of, text
 from .tables import SCHEMAS
 
@@ -51,7 +52,7 @@ def _records(file: SourceFile) -> list[tuple[dict[str, Any], list[tuple[str, str
     """Each record as a group to summarize, and its papers' ids and abstracts, the citing one first."""
     found = []
     with file.reading():
-        for number, record in enumerate(json.loads(file.whole().decode("utf-8-sig")), start=1):
+        for number, record in enumerate(json.loads(read_whole(file.stream).decode("utf-8-sig")), start=1):
             file.name = f"{file.name.partition(', record ')[0]}, record {number}"
             group = {name: text(record.get(name)) for name in ("mid", "abstract", "related_work")}
             group["aid"] = required(record, "aid")

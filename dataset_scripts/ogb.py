@@ -13,6 +13,7 @@ from pyarrow import csv
 
 from .archives import SourceFile, SourceFiles
 from .builder import NetworkBuilder, Request, Tables
+from .limits import read_whole
 from .records import STRINGS, first_rows, joined, shaped, table_of
 from .tables import NODE_FLAGS, read_table
 
@@ -144,7 +145,7 @@ def _held_out(file: SourceFile, ids: pa.Array) -> tuple[NDArray, pa.ChunkedArray
     arrays: list[Any] = [rebuild, (rebuild, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype]
     with file.reading(), torch.serialization.safe_globals([*arrays, np.dtypes.Int64DType, np.dtypes.Int32DType]):
         try:
-            split = torch.load(io.BytesIO(file.whole()), weights_only=True)
+            split = torch.load(io.BytesIO(read_whole(file.stream)), weights_only=True)
         except (pickle.UnpicklingError, RuntimeError) as error:
             raise EOFError("it is no whole pickle of plain arrays") from error
         links = np.stack([np.asarray(split[end]) for end in ("source_node", "target_node")], axis=1)

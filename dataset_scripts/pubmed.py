@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from .archives import SourceFile
+from .limits import MAX_XML_RECORD_BYTES, check_size
 from .optional import require
 
-_MAX_ELEMENT_BYTES, _CHUNK_BYTES = 2**26, 2**16
+_CHUNK_BYTES = 2**16
 _RECORDS = ("PubmedArticle", "PubmedBookArticle", "DeleteCitation", "article", "DescriptorRecord")
 _INTRODUCTION = re.compile(r"intro|background", re.IGNORECASE)
 # Their words are not the running text's.
@@ -20,8 +21,7 @@ def elements(file: SourceFile) -> Iterator[Any]:
     options = {"resolve_entities": False, "no_network": True, "remove_comments": True, "remove_pis": True}
     parser, pending = etree.XMLPullParser(("end",), tag=_RECORDS, **options), 0
     while chunk := file.stream.read(_CHUNK_BYTES):
-        if (pending := pending + len(chunk)) > _MAX_ELEMENT_BYTES:
-            raise ValueError(f"it is longer than {_MAX_ELEMENT_BYTES // 2**20} MiB")
+        check_size(pending := pending + len(chunk), MAX_XML_RECORD_BYTES)
         # The parser's own errors have their line.
         line, file.line = file.line, 0
         parser.feed(chunk)

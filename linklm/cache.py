@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from . import processes
 from .outputs import staged
 
 # Raise it when a cached computation changes.
@@ -45,6 +46,8 @@ def cached(key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tens
     if (tensors := stored(key)) is not None:
         return tensors
     tensors, path = compute(), _path(key)
+    if not processes.is_main():
+        return tensors
     with contextlib.suppress(OSError, SafetensorError):
         _make_room(path.parent)
         with staged(path.parent) as scratch:
@@ -53,12 +56,12 @@ def cached(key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tens
 
 
 def stored(key: str) -> dict[str, Tensor] | None:
+    tensors = None
     with contextlib.suppress(OSError, SafetensorError):
         tensors = load_file(_path(key))
-        with contextlib.suppress(OSError):
-            os.utime(_path(key))
-        return tensors
-    return None
+        os.utime(_path(key))
+    # Processes compute together, so all must do so if one has to.
+    return None if processes.largest([tensors is None])[0] else tensors
 
 
 def _path(key: str) -> Path:

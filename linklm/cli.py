@@ -12,6 +12,9 @@ import linklm
 
 from . import flags as flag_sets
 
+# Under a launcher, the other commands run in the main process alone.
+_SHARED = ("pretrain", "finetune", "train-smrc", "embed")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -32,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             getattr(flag_sets, name.replace("-", "_"))(command)
     flags = vars(parser.parse_args(argv))
     name = flags.pop("command")
+    if name not in _SHARED and os.environ.get("RANK", "0") != "0":
+        return
     if name != "prepare":
         _hide_library_bars()
     try:
@@ -76,7 +81,10 @@ def _export(**flags: Any) -> None:
 
 
 def _embed(**flags: Any) -> None:
-    print(f"Saved {len(linklm.embed(**flags)):,} vectors in {flags['output']}")
+    from .processes import together
+
+    with together(flags.get("use_cpu", False)):
+        print(f"Saved {len(linklm.embed(**flags)):,} vectors in {flags['output']}")
 
 
 def _evaluate(json: bool = False, **flags: Any) -> None:

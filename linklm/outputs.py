@@ -1,10 +1,13 @@
 """Writing outputs so that a failure leaves nothing half-written."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 _SCRATCH = ".partial-"
 
@@ -32,6 +35,40 @@ def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
 def files_in(folder: Path) -> list[str]:
     """Those of its subfolders too."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out, and clear what a killed one left half-written. A kill frees the lock."""
+    with removed_if_unused(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(path := folder / f"{_SCRATCH}lock").acquire(blocking=False)
+        except Timeout:
+            raise FileExistsError(
+                f"Another run is using {folder}: wait for it, or choose another --output_dir."
+            ) from None
+        with lock:
+            for scratch in filter(Path.is_dir, folder.glob(f"{_SCRATCH}*")):
+                shutil.rmtree(scratch)
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+
+
+@contextmanager
+def saving_in(folder: Path) -> Iterator[None]:
+    """Each library has an error of its own for a full disk."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise OSError(
+            f"Cannot save in {folder} ({cause}). What was saved before is whole. If the disk is full, make room and "
+            "run the same command again."
+        ) from error
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 
 from .configuration_patton import PattonConfig
 from .modeling_patton import PattonModel, PattonPreTrainedModel
+from .rows import send
 
 
 class ClassHead(nn.Module):
@@ -17,7 +18,7 @@ class ClassHead(nn.Module):
 
     def forward(self, vectors: Tensor, labels: Tensor | None = None) -> SequenceClassifierOutput:
         logits = self.linear(vectors)
-        loss = None if labels is None else F.cross_entropy(logits.float(), labels)
+        loss = None if labels is None else F.cross_entropy(logits.float(), send(labels, logits.device))
         return SequenceClassifierOutput(loss=loss, logits=logits)
 
 

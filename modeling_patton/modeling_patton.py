@@ -18,6 +18,7 @@ from .configuration_patton import PattonConfig
 from .graph_attention import GraphAttention
 from .modernbert import ModernLayer
 from .packing import Packing
+from .rows import send
 from .sentence_modules import write_sentence_modules
 
 # A CPU encodes neighbours in parts of about this size, as it reuses the memory of small tensors and not of huge ones.
@@ -118,6 +119,8 @@ class PattonModel(PattonPreTrainedModel):
     ) -> BaseModelOutputWithPooling | tuple[Tensor, ...]:
         """Give `last_hidden_state`, `[batch, length, width]`, and `pooler_output`, the nodes' vectors.
 
+        Inputs may stay on the host, which then never waits for an accelerator.
+
         Args:
             input_ids: `[batch, length]`, like `attention_mask` and `token_type_ids`.
             neighbor_input_ids: `[batch, neighbors, length]`, or `[distinct, length]` with `neighbor_index`.
@@ -126,12 +129,12 @@ class PattonModel(PattonPreTrainedModel):
             neighbor_index: `[batch, neighbors]`, rows of the distinct neighbours, or -1 for no neighbour.
             output_tokens: without it, `last_hidden_state` is left out, and work that only it needs is skipped.
         """
-        packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
+        packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask, self.device)
         if neighbor_input_ids is not None and self.graph_attention is not None:
             neighbor_states, neighbor_index = self._encode_neighbors(
                 neighbor_input_ids, neighbor_attention_mask, neighbor_index
             )
-        neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, len(input_ids))
+        neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, len(input_ids), self.device)
 
         hidden = self._embed(input_ids, token_type_ids, packing)
         first_only = not output_tokens and self.config.pooling == "cls"
@@ -153,7 +156,7 @@ class PattonModel(PattonPreTrainedModel):
 
     def node_states(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """What texts hand to the nodes that they are neighbours of: `[texts, depth, width]`, from a plain pass."""
-        packing = Packing(attention_mask)
+        packing = Packing(attention_mask, self.device)
         hidden = self._embed(input_ids, None, packing)
         states = []
         for depth in range(self.config.num_neighbor_states):
@@ -172,7 +175,7 @@ class PattonModel(PattonPreTrainedModel):
             index = torch.where(present, present.flatten().cumsum(0).view_as(present) - 1, -1)
         if not len(ids):
             return None, None
-        parts = int(mask.sum()) // _CPU_NEIGHBOR_TOKENS + 1 if ids.device.type == "cpu" else 1
+        parts = int(mask.sum()) // _CPU_NEIGHBOR_TOKENS + 1 if self.device.type == "cpu" else 1
         states = [self.node_states(*part) for part in zip(ids.chunk(parts), mask.chunk(parts), strict=True)]
         return torch.cat(states), index
 
@@ -194,7 +197,7 @@ class PattonModel(PattonPreTrainedModel):
 
 
 def _gather_neighbors(
-    states: Tensor | None, index: Tensor | None, num_texts: int
+    states: Tensor | None, index: Tensor | None, num_texts: int, device: torch.device
 ) -> tuple[list[Tensor], Tensor | None]:
     """Each depth's states as `[texts, neighbors, width]`, and which slots are empty."""
     if states is None or len(states) == 0:
@@ -204,5 +207,6 @@ def _gather_neighbors(
             f"Each of the {num_texts} texts needs a row of neighbours: give neighbor_input_ids as "
             "[batch, neighbors, length], or neighbor_index as [batch, neighbors]."
         )
+    states, index = send(states, device), send(index, device)
     rows = index.clamp(min=0)
     return [F.embedding(rows, at_depth) for at_depth in states.transpose(0, 1).contiguous()], index < 0

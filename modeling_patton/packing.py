@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .rows import FILLER, take_rows
+from .rows import FILLER, send, take_rows
 from .tiles import Tiles
 
 
@@ -16,34 +16,38 @@ class Packing:
     A few filler rows, which nothing reads, follow the last text. They make the same sizes recur from batch to
     batch, and a CPU compiles a matrix product anew for each size.
 
+    The layout is worked out on the host, which so never waits for an accelerator if the mask is given there.
+
     Args:
         attention_mask: `[texts, length]`, non-zero for real tokens.
+        device: that of the matrix, and of the public attributes.
     """
 
-    def __init__(self, attention_mask: Tensor) -> None:
-        self.mask = mask = attention_mask.bool()
-        self.lengths = mask.sum(1)
-        self._lengths: list[int] = self.lengths.tolist()
+    def __init__(self, attention_mask: Tensor, device: torch.device) -> None:
+        mask, self._device = attention_mask.bool().cpu(), device
+        lengths = mask.sum(1)
+        self._lengths: list[int] = lengths.tolist()
         if min(self._lengths) == 0:
             raise ValueError("A row of attention_mask is all zero: every text needs at least its [CLS] token.")
         self.longest, self.num_tokens = max(self._lengths), sum(self._lengths)
-        self.starts = self.lengths.cumsum(0) - self.lengths
-        self.text_of_token, self._columns = mask.nonzero(as_tuple=True)
-        self.token_rows = torch.arange(self.num_tokens, device=mask.device)
         self.num_filler = -self.num_tokens % 2 ** max(self.num_tokens.bit_length() - 6, 0)
-        self._positions = self.token_rows - self.starts[self.text_of_token]
+        starts, self._rows = lengths.cumsum(0) - lengths, torch.arange(self.num_tokens)
+        self._texts, self._columns = mask.nonzero(as_tuple=True)
+        self._positions = self._rows - starts[self._texts]
+        self.mask, self.lengths, self.starts, self.text_of_token, self.token_rows = (
+            send(each, device) for each in (mask, lengths, starts, self._texts, self._rows)
+        )
         self.positions = self._fill(self._positions, 0)
         self._tiles: dict[bool, tuple[Tiles, Tensor, Tensor]] = {}
 
     def pack(self, padded: Tensor) -> Tensor:
         """`[texts, length]` to `[rows]`."""
-        return self._fill(padded[self.text_of_token, self._columns], 0)
+        return self._fill(padded[self._texts, self._columns], 0)
 
     def spread(self, hidden: Tensor) -> Tensor:
         """`[rows, width]` to `[texts, length, width]`, with arbitrary rows for padding."""
-        rows = self.token_rows.new_full(self.mask.shape, FILLER)
-        rows[self.text_of_token, self._columns] = self.token_rows
-        return take_rows(hidden, rows.flatten()).unflatten(0, self.mask.shape)
+        rows = torch.full(self.mask.shape, FILLER).index_put_((self._texts, self._columns), self._rows)
+        return take_rows(hidden, send(rows.flatten(), self._device)).unflatten(0, self.mask.shape)
 
     def first(self, hidden: Tensor) -> Tensor:
         """Each text's first token, `[texts, width]`."""
@@ -62,23 +66,23 @@ class Packing:
         extended = extra is not None
         if extended not in self._tiles:
             tiles = Tiles([length + extended for length in self._lengths], hidden.device)
-            slots = tiles.starts[self.text_of_token] + self._positions
-            sources = slots.new_full((tiles.num_slots,), FILLER).index_put_((slots,), self.token_rows)
+            slots = tiles.starts[self._texts] + self._positions
+            sources = slots.new_full((tiles.num_slots,), FILLER).index_put_((slots,), self._rows)
             if extended:
-                sources[tiles.starts + self.lengths] = len(hidden) + torch.arange(
-                    len(self.lengths), device=slots.device
-                )
-            self._tiles[extended] = tiles, sources, self._fill(slots, FILLER)
+                sources[tiles.ends - 1] = len(hidden) + torch.arange(len(self._lengths))
+            self._tiles[extended] = tiles, send(sources, self._device), self._fill(slots, FILLER)
         tiles, sources, slots = self._tiles[extended]
         return take_rows(hidden if extra is None else torch.cat([hidden, extra]), sources), tiles, slots
 
     def slot_positions(self, extended: bool) -> Tensor:
         """`[slots]`, each one's place in its text, after `tile`. The extra token has the first place."""
         tiles, _, slots = self._tiles[extended]
-        return slots.new_zeros(tiles.num_slots).index_put_((slots[: self.num_tokens],), self._positions)
+        return slots.new_zeros(tiles.num_slots).index_put_(
+            (slots[: self.num_tokens],), self.positions[: self.num_tokens]
+        )
 
     def _fill(self, per_token: Tensor, value: int) -> Tensor:
-        return F.pad(per_token, (0, self.num_filler), value=value)
+        return send(F.pad(per_token, (0, self.num_filler), value=value), self._device)
 
 
 class _TextMean(torch.autograd.Function):

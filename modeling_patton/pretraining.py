@@ -10,7 +10,7 @@ from transformers.utils import ModelOutput
 from .bert import WordHead
 from .configuration_patton import PattonConfig
 from .modeling_patton import PattonModel, PattonPreTrainedModel
-from .rows import take_rows
+from .rows import send, take_rows
 
 NOT_PREDICTED = -100
 
@@ -67,42 +67,67 @@ class PattonForPretraining(PattonPreTrainedModel):
             log_frequency: `[nodes]`, the log of each node's chance to be in a batch. MNP corrects for it.
             candidate_words: `[words]`, sorted ids that include every label. NMLM then chooses among these alone.
         """
-        config = self.config
-        encoded = self.patton(
+        vectors, nmlm = self.encode(
             input_ids,
             attention_mask,
+            labels,
+            label_weights(labels, is_key),
+            candidate_words,
             neighbor_input_ids=neighbor_input_ids,
             neighbor_attention_mask=neighbor_attention_mask,
             neighbor_states=neighbor_states,
             neighbor_index=neighbor_index,
-            output_tokens=config.nmlm_weight > 0,
         )
-        loss, mnp, nmlm = torch.zeros((), device=input_ids.device), None, None
-        if config.mnp_weight:
-            mnp = self._mnp_loss(encoded.pooler_output, pairs, negatives, log_frequency)
-            loss = loss + config.mnp_weight * mnp
-        if config.nmlm_weight:
-            nmlm = self._nmlm_loss(encoded.last_hidden_state, labels, is_key, candidate_words)
-            loss = loss + config.nmlm_weight * nmlm
-        return PattonPretrainingOutput(loss=loss, mnp_loss=mnp, nmlm_loss=nmlm)
+        config, mnp = self.config, self.mnp_loss(vectors, pairs, negatives, log_frequency)
+        return PattonPretrainingOutput(
+            loss=config.mnp_weight * mnp + config.nmlm_weight * nmlm,
+            mnp_loss=mnp if config.mnp_weight else None,
+            nmlm_loss=nmlm if config.nmlm_weight else None,
+        )
 
-    def _mnp_loss(self, vectors: Tensor, pairs: Tensor, negatives: Tensor, log_frequency: Tensor | None) -> Tensor:
+    def encode(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        labels: Tensor | None,
+        weights: Tensor,
+        words: Tensor | None,
+        **neighbors: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Any of a batch's nodes' vectors, and their part of NMLM, by the whole batch's `label_weights`."""
+        predicts = self.config.nmlm_weight > 0
+        encoded = self.patton(input_ids, attention_mask, output_tokens=predicts, **neighbors)
+        vectors, hidden, device = encoded.pooler_output, encoded.last_hidden_state, self.device
+        if labels is None or not predicts:
+            return vectors, torch.zeros((), device=device)
+        nodes, columns = (labels != NOT_PREDICTED).nonzero(as_tuple=True)
+        targets = labels[nodes, columns] if words is None else torch.searchsorted(words, labels[nodes, columns])
+        masked = take_rows(hidden.flatten(0, 1), send(nodes * labels.shape[1] + columns, device))
+        logits = self.word_head(masked, None if words is None else send(words, device))
+        losses = F.cross_entropy(logits.float(), send(targets, device), reduction="none")
+        # As a sum, a batch with no masked token gives zero where a mean would give NaN.
+        return vectors, (losses * send(weights[nodes], device)).sum()
+
+    def mnp_loss(self, vectors: Tensor, pairs: Tensor, negatives: Tensor, log_frequency: Tensor | None) -> Tensor:
+        """From the whole batch's vectors."""
+        device = vectors.device
         # Raw dot products reach the hundreds, where bf16 cannot tell close scores apart.
-        with torch.autocast(vectors.device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False):
             scores = vectors.float() @ vectors.float().T * self.config.similarity_scale
         if log_frequency is not None:
-            scores = scores - log_frequency
-        queries, keys = pairs.unbind(1)
+            scores = scores - send(log_frequency, device)
+        queries, keys = send(pairs, device).unbind(1)
         # A finite floor keeps the gradient finite for a query that has no negative.
-        rivals = scores.masked_fill(~negatives, torch.finfo(scores.dtype).min).logsumexp(1)
+        rivals = scores.masked_fill(~send(negatives, device), torch.finfo(scores.dtype).min).logsumexp(1)
         return F.softplus(rivals[queries] - scores[queries, keys]).mean()
 
-    def _nmlm_loss(self, hidden: Tensor, labels: Tensor, is_key: Tensor | None, words: Tensor | None) -> Tensor:
-        nodes, columns = (labels != NOT_PREDICTED).nonzero(as_tuple=True)
-        targets = labels[nodes, columns]
-        logits = self.word_head(take_rows(hidden.flatten(0, 1), nodes * labels.shape[1] + columns), words)
-        targets = targets if words is None else torch.searchsorted(words, targets)
-        losses = F.cross_entropy(logits.float(), targets, reduction="none")
-        sides = torch.zeros_like(nodes) if is_key is None else is_key[nodes].long()
-        # As a sum, a batch with no masked token gives zero where a mean would give NaN.
-        return (losses / sides.bincount()[sides]).sum()
+
+def label_weights(labels: Tensor, is_key: Tensor | None) -> Tensor:
+    """`[nodes]`, what each of a node's predicted tokens counts in NMLM."""
+    counts = (labels != NOT_PREDICTED).sum(1)
+    totals = (
+        counts.sum().expand(len(counts))
+        if is_key is None
+        else torch.where(is_key, counts[is_key].sum(), counts[~is_key].sum())
+    )
+    return 1 / totals.clamp(min=1)

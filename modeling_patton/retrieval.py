@@ -13,6 +13,7 @@ from transformers.utils import ModelOutput
 
 from .configuration_patton import PattonConfig
 from .modeling_patton import PattonModel, PattonPreTrainedModel
+from .rows import send
 
 
 @dataclass
@@ -27,9 +28,10 @@ def rank(logits: Tensor, labels: Tensor | None, log_frequency: Tensor | None = N
         return PattonRetrievalOutput(logits=logits)
     scores = logits if log_frequency is None else logits - log_frequency
     # A finite floor keeps the gradient finite for a query that has no wrong key.
-    rivals = scores.masked_fill(labels != 0, torch.finfo(scores.dtype).min).logsumexp(1)
+    rivals = scores.masked_fill(send(labels != 0, scores.device), torch.finfo(scores.dtype).min).logsumexp(1)
     queries, keys = (labels > 0).nonzero(as_tuple=True)
-    losses = F.softplus(rivals[queries] - scores[queries, keys]) / queries.bincount()[queries]
+    queries, keys, counts = (send(each, scores.device) for each in (queries, keys, queries.bincount()[queries]))
+    losses = F.softplus(rivals[queries] - scores[queries, keys]) / counts
     return PattonRetrievalOutput(loss=losses.sum() / len(labels), logits=logits)
 
 
@@ -106,6 +108,11 @@ class PattonForRetrieval(PattonPreTrainedModel):
             return self.head(evidence, labels)
         if input_ids is None or is_key is None:
             raise ValueError("Give input_ids with is_key, or evidence to a model whose config names it.")
-        vectors = self.patton(input_ids, attention_mask, output_tokens=False, **encoder_inputs).pooler_output.float()
+        encoded = self.patton(input_ids, attention_mask, output_tokens=False, **encoder_inputs)
+        return self.score(encoded.pooler_output, is_key, labels)
+
+    def score(self, vectors: Tensor, is_key: Tensor, labels: Tensor | None) -> PattonRetrievalOutput:
+        """The rest of `forward`, from the texts' vectors."""
+        queries, keys = (vectors.float()[send(side.nonzero()[:, 0], vectors.device)] for side in (~is_key, is_key))
         with torch.autocast(vectors.device.type, enabled=False):
-            return rank(vectors[~is_key] @ vectors[is_key].T * self.config.similarity_scale, labels)
+            return rank(queries @ keys.T * self.config.similarity_scale, labels)

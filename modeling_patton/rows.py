@@ -1,4 +1,4 @@
-"""Choosing rows of a matrix."""
+"""Choosing rows of a matrix, and sending the choice to its device."""
 
 from typing import Any
 
@@ -6,6 +6,13 @@ import torch
 from torch import Tensor
 
 FILLER = -1
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`, for which the host does not wait."""
+    if tensor.device.type == "cpu" and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:

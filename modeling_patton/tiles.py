@@ -6,6 +6,8 @@ from bisect import bisect_right
 import torch
 from torch import Tensor
 
+from .rows import send
+
 # With less padding than this, each text has a tile to itself.
 _TOLERATED_PADDING = 1.15
 _MIN_SHARED_WIDTH, _WIDTH_STEP = 32, 16
@@ -15,7 +17,7 @@ class Tiles:
     """Gives each text a run of slots within one tile.
 
     Attributes:
-        starts: `[texts]`, each text's first slot.
+        starts: `[texts]`, each text's first slot, on the host.
         visible: `[tiles, 1, width, width]`, true for two slots of one text. `None` if that is all of them.
     """
 
@@ -28,24 +30,25 @@ class Tiles:
             self.width = max(_MIN_SHARED_WIDTH, longest + -longest % _WIDTH_STEP)
             starts, self.count = _fit(lengths, self.width)
         self.num_slots = self.count * self.width
-        self.starts = torch.tensor(starts, device=device)
-        self.ends = self.starts + torch.tensor(lengths, device=device)
+        self.starts, self._device = torch.tensor(starts), device
+        self.ends = self.starts + torch.tensor(lengths)
         self._windowed: dict[int, Tiles] = {}
         self.visible: Tensor | None = None
         self._bias: Tensor | None = None
         if min(lengths) < self.width:
             # A new stretch begins at each text's start and end. Empty slots see each other, which keeps them finite.
-            borders = torch.zeros(self.num_slots + 1, dtype=torch.int32, device=device)
+            borders = torch.zeros(self.num_slots + 1, dtype=torch.int32)
             borders[self.starts] = borders[self.ends] = 1
-            stretch = borders[:-1].cumsum(0).view(self.count, 1, self.width, 1)
+            stretch = send(borders[:-1].cumsum(0), device).view(self.count, 1, self.width, 1)
             self.visible = stretch == stretch.mT
 
     def windowed(self, reach: int, last_is_global: bool) -> "Tiles":
         """The same tiles, where a slot sees only `reach` slots to each side, and perhaps its text's last."""
         if reach not in self._windowed:
-            places = torch.arange(self.width, device=self.starts.device)
-            is_global = torch.zeros(self.count, 1, 1, self.width, dtype=torch.bool, device=places.device)
+            places = torch.arange(self.width, device=self._device)
+            is_global = torch.zeros(self.count, 1, 1, self.width, dtype=torch.bool)
             is_global.view(-1)[self.ends - 1] = last_is_global
+            is_global = send(is_global, self._device)
             near = ((places - places[:, None]).abs() <= reach) | is_global | is_global.mT
             tiles = self._windowed[reach] = copy.copy(self)
             tiles.visible, tiles._bias, tiles._windowed = (

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from datasets import Dataset
 
+from .. import processes
 from ..network.network import Network
 from ..network.queries import find_queries
 from ..table_files import check_table_path, deliver
@@ -47,4 +48,5 @@ def embed(
     queries = find_queries(network, None, texts, new_nodes, new_edges, columns)
     vectors = Embedder(model, max_length, bf16, use_cpu).encode_network(queries.network, queries.nodes, smoothing)
     embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    return deliver(pa.table({"id": queries.network.nodes["id"].take(queries.nodes), "embedding": embeddings}), output)
+    table = pa.table({"id": queries.network.nodes["id"].take(queries.nodes), "embedding": embeddings})
+    return deliver(table, output if processes.is_main() else None)

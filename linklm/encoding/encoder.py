@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from modeling_patton import PattonModel
 
+from .. import processes
 from ..network.graph import Graph, index_distinct
 from .frozen import freeze
 from .hardware import autocast, keep_freed_memory, scratch_tensor
@@ -45,46 +46,47 @@ class Encoder:
         sources = np.empty(0, np.int64) if graph is None else graph.reach(nodes, count)
         states = scratch_tensor((len(sources), config.num_neighbor_states, config.hidden_size), self.dtype)
         vectors = scratch_tensor((len(nodes), config.hidden_size), torch.float32)
+
+        def encode(rows: NDArray) -> Tensor:
+            neighbors = {}
+            if graph is not None:
+                distinct, index = index_distinct(graph.neighbors(nodes[rows], count))
+                neighbors = {
+                    "neighbor_states": states.index_select(0, torch.from_numpy(sources.searchsorted(distinct))),
+                    "neighbor_index": torch.from_numpy(index),
+                }
+            with autocast(device, self.dtype):
+                return self.model(*tokens.padded(nodes[rows]), output_tokens=False, **neighbors).pooler_output.float()
+
         # None hides the bar unless there is a terminal.
-        total, hidden = len(sources) + len(nodes), None if self.progress else True
+        total, hidden = len(sources) + len(nodes), None if self.progress and processes.is_main() else True
         with tqdm(total=total, desc="Encoding", unit="text", leave=False, delay=2, disable=hidden) as bar:
             if isinstance(self.model, PattonModel):
                 for rows, computed in node_states(self.model, self.dtype, tokens, sources):
-                    states[rows] = computed
+                    states[rows] = computed.cpu()
                     bar.update(len(rows))
-            for rows, ids, mask in _batches(tokens, nodes, device, None if graph is None else graph.degrees[nodes]):
-                neighbors = {}
-                if graph is not None:
-                    distinct, index = index_distinct(graph.neighbors(nodes[rows], count))
-                    neighbors = {
-                        "neighbor_states": states.index_select(0, torch.from_numpy(sources.searchsorted(distinct))),
-                        "neighbor_index": torch.from_numpy(index),
-                    }
-                with autocast(device, self.dtype):
-                    neighbors = {name: tensor.to(device) for name, tensor in neighbors.items()}
-                    vectors[rows] = self.model(ids, mask, output_tokens=False, **neighbors).pooler_output.float().cpu()
+            batches = _batches(tokens.lengths[nodes], device, None if graph is None else graph.degrees[nodes])
+            for rows, computed in processes.in_turns(batches, encode):
+                vectors[rows] = computed.cpu()
                 bar.update(len(rows))
         return vectors
 
 
-@torch.no_grad()
 def node_states(
     model: PattonModel, dtype: torch.dtype, tokens: Tokens, nodes: NDArray
 ) -> Iterator[tuple[NDArray, Tensor]]:
     """Batch by batch, places in `nodes` and those nodes' states as neighbours, `[places, depth, width]`."""
-    for rows, ids, mask in _batches(tokens, nodes, model.device):
-        with autocast(model.device, dtype):
-            states = model.node_states(ids, mask)
-        yield rows, states.to("cpu", dtype)
+
+    def encode(rows: NDArray) -> Tensor:
+        with torch.no_grad(), autocast(model.device, dtype):
+            return model.node_states(*tokens.padded(nodes[rows])).to(dtype)
+
+    return processes.in_turns(_batches(tokens.lengths[nodes], model.device), encode)
 
 
-def _batches(
-    tokens: Tokens, nodes: NDArray, device: torch.device, degrees: NDArray | None = None
-) -> Iterator[tuple[NDArray, Tensor, Tensor]]:
-    """Places in `nodes`, with their ids and mask, in batches of like length and degree, and about equal size."""
-    lengths = tokens.lengths[nodes]
+def _batches(lengths: NDArray, device: torch.device, degrees: NDArray | None = None) -> list[NDArray]:
+    """Places in `lengths`, in batches of like length and degree, and about equal size: one a process, or more."""
     order = np.lexsort([lengths] if degrees is None else [degrees, lengths])
-    batch_of = lengths[order].cumsum() // (_CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS)
-    for rows in np.split(order, np.flatnonzero(np.diff(batch_of)) + 1) if len(nodes) else []:
-        ids, mask = tokens.padded(nodes[rows])
-        yield rows, ids.to(device), mask.to(device)
+    most = _CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+    batch_of = lengths[order].cumsum() // min(most, lengths.sum() // processes.count() + 1)
+    return np.split(order, np.flatnonzero(np.diff(batch_of)) + 1) if len(lengths) else []

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -43,5 +44,11 @@ def scratch_tensor(shape: tuple[int, ...], dtype: torch.dtype, folder: str | Pat
     size = math.prod(shape) * dtype.itemsize
     if size <= _MAX_BYTES_IN_MEMORY:
         return torch.empty(shape, dtype=dtype)
+    # Writing to a mapped file on a full disk would kill the process.
+    if size > (free := shutil.disk_usage(place := folder or tempfile.gettempdir()).free):
+        raise OSError(
+            f"This needs {size / 2**30:.1f} GiB of disk space in {place}, which has {free / 2**30:.1f} GiB: make room, "
+            f"or {'choose another --output_dir' if folder else 'set TMPDIR to another folder'}."
+        )
     with tempfile.TemporaryFile(dir=folder) as file:
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)

@@ -1,9 +1,11 @@
 """Ordinary text encoders, made to answer as a `PattonModel` without graph attention does."""
 
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModel, PreTrainedModel
@@ -39,6 +41,7 @@ class StockModel(nn.Module):
         return self.model.device
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> BaseModelOutputWithPooling:
+        input_ids, attention_mask = input_ids.to(self.device), attention_mask.to(self.device)
         hidden = self.model(input_ids=input_ids, attention_mask=attention_mask.long()).last_hidden_state.float()
         pooled = hidden[:, 0] if self.config.pooling == "cls" else (hidden * attention_mask[..., None]).sum(1)
         return BaseModelOutputWithPooling(pooler_output=F.normalize(pooled))
@@ -65,7 +68,7 @@ def encoder_settings(name: str | Path, use_graph_attention: bool | None) -> dict
 def load_stock(name: str | Path) -> PreTrainedModel:
     try:
         return AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
         raise OSError(
             f"Cannot load '{name}' as a text encoder: give the --output_dir of `linklm pretrain`, "
             "or a whole model that needs no remote code."

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import pyarrow as pa
@@ -86,7 +87,7 @@ def _commonest(by_paper: Iterable[Iterable[str]]) -> list[str]:
 def _tagged(name: str | Path, texts: list[str], use_cpu: bool) -> list[str]:
     try:
         tag = pipeline("token-classification", str(name), trust_remote_code=False, device="cpu" if use_cpu else None)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, UnpicklingError) as error:
         raise OSError(f"Cannot load '{name}': give --entity_model a token-classification model.") from error
     if not any("TokenClassification" in each for each in tag.model.config.architectures or ()):
         raise ValueError(f"'{name}' has no trained tagging head: give --entity_model a token-classification model.")

@@ -1,6 +1,7 @@
 """`linklm train-smrc`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from ..entities.sources import build_vocabulary
 from ..entities.vocabulary import Vocabulary
 from ..network.network import Network
 from ..network.prepare import prepare
-from ..outputs import removed_if_unused
 from ..publishing.hub import Repository
 from ..publishing.model_cards import smrc_card
 from ..tasks.fitted import Fitted
 from ..training.arguments import check_settings, defining_settings, shown_settings, training_arguments
+from ..training.base_trainer import whole_batch_size
 from ..training.recipes import DEFAULT_BACKBONE
-from ..training.run_folder import RunFolder
+from ..training.run_folder import RunFolder, occupying
 from ..training.runs import announce, print_link_scores, run_totals
 from .collator import PaperCollator
 from .labels import Labels
@@ -62,17 +63,16 @@ def train_smrc(
     """
     output_dir = Path(output_dir).expanduser()
     repository = Repository.asked_for(settings, output_dir)
-    RunFolder.check(output_dir, model_name_or_path, overwrite)
-    network = prepare(source="python-api") if network is None else Network.load(network)
-    entities = {"terms": entity_terms, "tagger": entity_model, "relations": entity_relations}
-    if (
-        entity_terms is None
-        and entity_model is None
-        and "terms" in network.extras
-        and settings.get("use_entities", True)
-    ):
-        entities["terms"] = network.extras["terms"]
-    with removed_if_unused(output_dir):
+    with occupying(output_dir, model_name_or_path, overwrite, settings.get("use_cpu", False)):
+        network = prepare(source="python-api") if network is None else Network.load(network)
+        entities = {"terms": entity_terms, "tagger": entity_model, "relations": entity_relations}
+        if (
+            entity_terms is None
+            and entity_model is None
+            and "terms" in network.extras
+            and settings.get("use_entities", True)
+        ):
+            entities["terms"] = network.extras["terms"]
         trainer = build_trainer(network, output_dir, model_name_or_path, recipe, max_minutes, entities, **settings)
         notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
         run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, repository, **notes)
@@ -81,11 +81,7 @@ def train_smrc(
         results = _train(trainer, run)
         _print_scores(results)
         shown = {**asdict(trainer.collator.recipe), **shown_settings(trainer.args)}
-        with run.finishing(results, smrc_card(model_name_or_path, network, shown, results)) as scratch:
-            trainer.head.save_pretrained(scratch)
-            trainer.collator.tokenizer.save_pretrained(scratch)
-            if trainer.labels.record is not None:
-                Fitted(PattonConfig(), examples=trainer.labels.record).save(scratch)
+        run.finish(results, smrc_card(model_name_or_path, network, shown, results), partial(_save, trainer))
     return results
 
 
@@ -108,7 +104,7 @@ def build_trainer(
     if not chosen.use_entities and any(value is not None for value in (entities or {}).values()):
         raise ValueError("--use_entities is false: leave out the --entity_ flags.")
     args = training_arguments(output_dir, training_defaults(recipe, chosen, len(network)), settings)
-    if args.train_batch_size < 2:
+    if whole_batch_size(args) < 2:
         raise ValueError("--per_device_train_batch_size counts papers, and a link needs two: use 2 or more.")
     encoder, pooling = load_text_encoder(model_name_or_path, chosen)
     text = Embedder(
@@ -147,6 +143,13 @@ def _train(trainer: SmrcTrainer, run: RunFolder) -> dict[str, Any]:
         **{f"{role}_examples": len(getattr(examples, role)) for role in ("train", "validation", "test")},
         **trainer.validation_scores("eval", with_test=True),
     }
+
+
+def _save(trainer: SmrcTrainer, folder: Path) -> None:
+    trainer.head.save_pretrained(folder)
+    trainer.collator.tokenizer.save_pretrained(folder)
+    if trainer.labels.record is not None:
+        Fitted(PattonConfig(), examples=trainer.labels.record).save(folder)
 
 
 def _print_scores(results: dict[str, Any]) -> None:

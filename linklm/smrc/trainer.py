@@ -1,7 +1,6 @@
 """Training SMRC², and scoring it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +13,17 @@ from modeling_smrc import SmrcForTraining
 from ..encoding.embedder import Embedder
 from ..metrics import classification_scores
 from ..network.network import Network
+from ..training.base_trainer import whole_batch_size
 from ..training.progress import Progress
 from ..training.runs import validation_links
-from ..training.trainer import NetworkTrainer, limit_memory
+from ..training.split_step import Batch
+from ..training.trainer import NetworkTrainer
 from .collator import PaperCollator
 from .embedder import SmrcEmbedder
 from .labels import Labels
 
 _MAX_VALIDATION_LABELS = 4096
+_TOKENS = ("input_ids", "attention_mask")
 
 
 class SmrcTrainer(NetworkTrainer):
@@ -41,12 +43,10 @@ class SmrcTrainer(NetworkTrainer):
         text: Embedder,
         max_minutes: float | None = None,
     ) -> None:
-        trial_batch = collator(np.random.default_rng(0).permutation(collator.papers)[: args.train_batch_size])
+        trial_batch = collator(np.random.default_rng(0).permutation(collator.papers)[: whole_batch_size(args)])
         progress = Progress(max_minutes, "texts")
         super().__init__(model, args, collator, collator.papers, validation_links(network), progress, trial_batch)
         self.head, self.collator, self.network, self.labels, self.text = model, collator, network, labels, text
-        if not collator.recipe.freeze_text_encoder:
-            limit_memory(model, trial_batch, self.dtype)
 
     def validation_scores(self, prefix: str, with_test: bool = False) -> dict[str, float]:
         """Link MRR and the classes' scores, and if asked, the latter for the test labels too."""
@@ -75,6 +75,14 @@ class SmrcTrainer(NetworkTrainer):
     def _own_learning_rate(self) -> tuple[Iterable[Tensor], float]:
         return self.head.smrc.text_encoder.parameters(), self.collator.recipe.text_learning_rate
 
-    def _model_inputs(self, batch: dict[str, Tensor]) -> dict[str, Any]:
+    def _completed(self, batch: Batch) -> Batch:
         self.progress.counts.texts += len(batch["labels"])
-        return self._prepare_inputs(dict(batch))
+        return batch
+
+    def _encode(self, texts: Batch) -> tuple[Tensor, Tensor]:
+        vectors = self.head.smrc.encode_text(*(texts[name].to(self.args.device) for name in _TOKENS))
+        return vectors, vectors.new_zeros(())
+
+    def _finish(self, batch: Batch, vectors: Tensor | None) -> Tensor:
+        inputs = self._prepare_inputs({name: values for name, values in batch.items() if name not in _TOKENS})
+        return self.head(**{"text_vectors": vectors, **inputs}).loss

@@ -11,17 +11,18 @@ from typing import Any, cast
 from modeling_patton import PattonConfig
 from modeling_patton.backbones import read_config
 
+from .. import processes
 from ..cache import digest
 from ..checkpoints import backbone_of, hub_backbone, is_patton, recorded, require_task
 from ..encoding.embedder import Embedder
 from ..encoding.vectors import NetworkVectors
 from ..network.network import Network
-from ..outputs import removed_if_unused, staged
 from ..publishing.hub import Repository
 from ..publishing.model_cards import task_card
 from ..training.arguments import check_settings, defining_settings
 from ..training.recipes import Recipe
-from ..training.run_folder import RESULTS_FILE, RunFolder
+from ..training.run_folder import RESULTS_FILE, RunFolder, occupying
+from ..training.saving import checkpoints_in, discard
 from .examples import Examples
 from .fitted import Fitted
 from .heads import HeadTraining
@@ -64,28 +65,27 @@ def finetune(
     """
     output_dir = Path(output_dir).expanduser()
     repository = Repository.asked_for(settings, output_dir)
-    RunFolder.check(output_dir, model, overwrite)
-    check_settings(settings, None)
-    Recipe.named(recipe)
-    seeds = seeds_from(seed, (3 if shots else 1) if num_seeds is None else num_seeds)
-    network = Network.load(network)
-    chosen = make_task(task, network, shots, relation)
-    require_task(model, [None], "give --model the checkpoint that it started from")
-    embedder = _start(model, recipe, max_length, use_graph_attention, settings)
+    with occupying(output_dir, model, overwrite, settings.get("use_cpu", False)):
+        check_settings(settings, None)
+        Recipe.named(recipe)
+        seeds = seeds_from(seed, (3 if shots else 1) if num_seeds is None else num_seeds)
+        network = Network.load(network)
+        chosen = make_task(task, network, shots, relation)
+        require_task(model, [None], "give --model the checkpoint that it started from")
+        embedder = _start(model, recipe, max_length, use_graph_attention, settings)
 
-    draws = {each: chosen.draw(each) for each in seeds}
-    described = [recipe, chosen.settings(), list(seeds), defining_settings(settings), embedder.config.to_dict()]
-    columns = [network.nodes[name] for name in ("id", "text", "label", "tags")]
-    fingerprint = digest(described, embedder.fingerprint, *columns, *network.edges, *draws[seed])
-    notes = {"backbone": backbone_of(model), "links": recorded(model, "links")}
-    run = RunFolder(output_dir, fingerprint, overwrite, repository, **notes)
-    if run.finished:
-        return run.earlier_results(_print_scores)
+        draws = {each: chosen.draw(each) for each in seeds}
+        described = [recipe, chosen.settings(), list(seeds), defining_settings(settings), embedder.config.to_dict()]
+        columns = [network.nodes[name] for name in ("id", "text", "label", "tags")]
+        fingerprint = digest(described, embedder.fingerprint, *columns, *network.edges, *draws[seed])
+        notes = {"backbone": backbone_of(model), "links": recorded(model, "links")}
+        run = RunFolder(output_dir, fingerprint, overwrite, repository, **notes)
+        if run.finished:
+            return run.earlier_results(_print_scores)
 
-    sizes = {f"{role}_examples": len(getattr(draws[seed], role)) for role in ("train", "validation", "test")}
-    listed = ", ".join(f"{count:,} {key.removesuffix('_examples')}" for key, count in sizes.items())
-    print(f"Examples for {chosen.title}: {listed}. {chosen.note}".strip(), flush=True)
-    with removed_if_unused(output_dir):
+        sizes = {f"{role}_examples": len(getattr(draws[seed], role)) for role in ("train", "validation", "test")}
+        listed = ", ".join(f"{count:,} {key.removesuffix('_examples')}" for key, count in sizes.items())
+        print(f"Examples for {chosen.title}: {listed}. {chosen.note}".strip(), flush=True)
         start = time.perf_counter()
         runner = _Runner(chosen, embedder, run, recipe, settings)
         fitted, embedder, by_seed = runner.train_all(draws)
@@ -99,9 +99,8 @@ def finetune(
         _print_scores(results)
         numbers = {name: value for name, value in defining_settings(settings).items() if isinstance(value, int | float)}
         shown = {"recipe": recipe, "shots": shots, "seeds": list(seeds), "max_length": embedder.max_length, **numbers}
-        with run.finishing(results, task_card(model, network, shown, results)) as scratch:
-            _save(scratch, fitted, embedder)
-        for each in seeds:
+        run.finish(results, task_card(model, network, shown, results), lambda folder: _save(folder, fitted, embedder))
+        for each in seeds if processes.is_main() else ():
             shutil.rmtree(runner.side_folder(each), ignore_errors=True)
     return results
 
@@ -132,21 +131,18 @@ class _Runner:
         if self.recipe != "paper":
             return self._score(*self._train(examples, seed, self.run), examples)
         self.run.claim()
-        side = RunFolder(self.side_folder(seed), self.run.fingerprint, self.run.overwrite)
+        side = RunFolder(self.side_folder(seed), self.run.fingerprint, False)
         if not side.finished:
-            scores = self._score(*self._train(examples, seed, side), examples)
-            with staged(side.path) as scratch:
-                (scratch / RESULTS_FILE).write_text(json.dumps(scores), encoding="utf-8")
-            side.remove_checkpoints()
+            side.record(self._score(*self._train(examples, seed, side), examples))
+            for checkpoint in checkpoints_in(side.path) if processes.is_main() else ():
+                discard(checkpoint)
         return json.loads((side.path / RESULTS_FILE).read_bytes())
 
     def _train(self, examples: Examples, seed: int, run: RunFolder) -> tuple[Fitted, NetworkVectors]:
         if self.recipe != "paper":
             return self.task.fit(self._frozen, examples, HeadTraining(seed, self.settings)), self._frozen
-        checkpoint = run.checkpoint_to_resume(self.settings.get("resume_from_checkpoint") if run is self.run else None)
-        print(f"Training with seed {seed}" + f", from {checkpoint}" * bool(checkpoint), flush=True)
-        run.claim()
-        model = train_whole(self.task, examples, self.embedder, run.path, checkpoint, {**self.settings, "seed": seed})
+        settings = {**self.settings, "seed": seed, **({} if run is self.run else {"resume_from_checkpoint": None})}
+        model = train_whole(self.task, examples, self.embedder, run, settings)
         fitted = Fitted(
             cast(PattonConfig, model.config), model.head and model.head.cpu(), examples=self.task.record(examples)
         )

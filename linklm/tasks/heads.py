@@ -12,6 +12,8 @@ from torch.nn.utils import parameters_to_vector
 
 from modeling_patton.retrieval import EvidenceHead
 
+from .. import processes
+
 _MIN_STEPS, _MIN_EPOCHS = 120, 5
 # How strongly the weights are held to their start. A head has a hidden layer only where examples are many.
 _LINEAR_PRIOR, _HIDDEN_PRIOR = 16.0, 0.5
@@ -65,7 +67,7 @@ class HeadTraining:
             index = torch.tensor(picked)
             return {name: values.index_select(0, index) for name, values in inputs.items()}
 
-        with tempfile.TemporaryDirectory() as folder, torch.enable_grad():
+        with tempfile.TemporaryDirectory() as folder, torch.enable_grad(), processes.apart():
             args = TrainingArguments(folder, **chosen)
             TaskTrainer(head, args, collate, rows[:num_train], rows[num_train:], penalty).train()
 

@@ -1,14 +1,14 @@
-"""`Trainer` for a task: it keeps the checkpoint that validates best, and stops at a loss that is not finite."""
+"""`Trainer` for a task: it keeps the checkpoint that validates best."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from transformers import PrinterCallback, Trainer, TrainerState, TrainingArguments
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers import PrinterCallback, TrainingArguments
 
 from ..metrics import compute_metrics
+from ..training.base_trainer import BaseTrainer
+from ..training.split_step import Batch
 
 
 def with_selection(settings: dict[str, Any], has_validation: bool, every: float, score: str) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def with_selection(settings: dict[str, Any], has_validation: bool, every: float,
     }
 
 
-class TaskTrainer(Trainer):
+class TaskTrainer(BaseTrainer):
     """Trains on examples that `collate` turns into batches.
 
     Args:
@@ -49,28 +49,18 @@ class TaskTrainer(Trainer):
             model, args, collate, train, validation if len(validation) else None, compute_metrics=compute_metrics
         )
         self.remove_callback(PrinterCallback)
-        # The losses are means, which `Trainer` must divide by the accumulation steps.
-        self.model_accepts_loss_kwargs = False
         self.penalty = penalty
 
-    def run(self, checkpoint: Path | None) -> None:
-        """Train, from `checkpoint` if there is one."""
-        if checkpoint is not None:
-            self.state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
-        # From a run's last checkpoint, `train` would take one step more.
-        if checkpoint is not None and self.state.global_step >= self.state.max_steps:
-            self._load_from_checkpoint(self.state.best_model_checkpoint or str(checkpoint))
-        else:
-            self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    def _encode(self, texts: Batch) -> tuple[Tensor, Tensor]:
+        inputs = {name: values for name, values in texts.items() if name not in ("labels", "is_key")}
+        vectors = self.trained.patton(**inputs, output_tokens=False).pooler_output
+        return vectors, vectors.new_zeros(())
 
-    def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        outputs = model(**inputs)
-        loss = outputs.loss + self.penalty() if self.penalty and model.training else outputs.loss
-        if not loss.isfinite():
-            raise FloatingPointError(
-                f"Training stopped after {self.state.global_step:,} steps: the loss is not finite. "
-                f"Lower --learning_rate, which was {self.args.learning_rate:g}."
-            )
-        return (loss, outputs) if return_outputs else loss
+    def _finish(self, batch: Batch, vectors: Tensor | None) -> Tensor:
+        if vectors is None:
+            loss = self.trained(**batch).loss
+        elif "is_key" in batch:
+            loss = self.trained.score(vectors, batch["is_key"], batch["labels"]).loss
+        else:
+            loss = self.trained.head(vectors, batch["labels"]).loss
+        return loss + self.penalty() if self.penalty else loss

@@ -1,6 +1,5 @@
 """Fine-tuning the encoder with its head, as the paper does."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..encoding.hardware import keep_freed_memory
 from ..encoding.smoothing import Smoothing
 from ..network.graph import Graph, index_distinct
 from ..training.arguments import training_arguments
-from ..training.trainer import limit_memory
+from ..training.run_folder import RunFolder
 from .examples import Examples
 from .task import Task
 from .trainer import TaskTrainer, with_selection
@@ -63,13 +62,15 @@ def task_model(config: PattonConfig, embedder: Embedder) -> TaskModel:
 
 
 def train_whole(
-    task: Task, examples: Examples, embedder: Embedder, folder: Path, checkpoint: Path | None, settings: dict[str, Any]
+    task: Task, examples: Examples, embedder: Embedder, run: RunFolder, settings: dict[str, Any]
 ) -> TaskModel:
-    """Train from `checkpoint` if there is one, saving in `folder`, and give the model that validated best.
+    """Train, or resume the `run`, and give the model that validated best.
 
     Args:
         settings: the user's `TrainingArguments`, with the `seed`.
     """
+    checkpoint = run.checkpoint_to_resume(settings.get("resume_from_checkpoint"))
+    print(f"Training with seed {settings['seed']}" + f", from {checkpoint}" * bool(checkpoint), flush=True)
     keep_freed_memory()
     set_seed(settings["seed"])
     changes = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, **Smoothing().settings()}
@@ -83,9 +84,8 @@ def train_whole(
         **{"per_device_train_batch_size": batch_size, "per_device_eval_batch_size": 256},
     }
     args = training_arguments(
-        folder, defaults, with_selection(settings, bool(len(examples.validation)), every, task.main_score)
+        run.path, defaults, with_selection(settings, bool(len(examples.validation)), every, task.main_score)
     )
     collator = TextCollator(task, examples, embedder, settings["seed"])
-    limit_memory(model, collator(list(examples.train[: args.train_batch_size])), embedder.dtype)
-    TaskTrainer(model, args, collator, examples.train, examples.validation).run(checkpoint)
+    TaskTrainer(model, args, collator, examples.train, examples.validation).resume(checkpoint, run.claim)
     return model.eval()

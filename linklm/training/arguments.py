@@ -1,19 +1,22 @@
 """A run's `TrainingArguments`: the recipe's, the hardware's and the user's, in rising order."""
 
+import math
 import os
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainingArguments
 
+from .. import processes
 from ..encoding.hardware import best_device, has_fast_bf16
 from .trainer import UNLIMITED_STEPS
 
 ARGUMENT_NAMES = frozenset(field.name for field in fields(TrainingArguments) if field.init)
 _UNSUPPORTED = {
-    "deepspeed": "train in one process",
-    "fsdp": "train in one process",
+    "deepspeed": "leave it out, as every process holds the whole model",
+    "fsdp": "leave it out, as every process holds the whole model",
     "label_smoothing_factor": "leave it out",
     "auto_find_batch_size": "set --per_device_train_batch_size",
     "restore_callback_states_from_checkpoint": "leave it out, as a resumed run restores all that it needs",
@@ -30,6 +33,8 @@ _INCIDENTAL = (
     "run_name",
     "resume_",
 )
+# They prepare batches ahead of a GPU. Only forked ones share the network's memory.
+_WORKERS = 4
 _SHOWN = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "lr_scheduler_type"),
     *("warmup_steps", "weight_decay", "optim", "bf16", "fp16", "seed"),
@@ -46,8 +51,6 @@ def check_settings(settings: dict[str, Any], max_minutes: float | None) -> None:
     for name, value in {**amounts, "max_minutes": max_minutes}.items():
         if value is not None and not value > 0 and (name, value) != ("max_steps", -1):
             raise ValueError(f"--{name} is {value}: use a positive number.")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise ValueError("Training runs in one process: launch it with --num_processes 1.")
 
 
 def training_arguments(
@@ -58,6 +61,9 @@ def training_arguments(
     launcher_chose = os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
     chosen = {
         **defaults,
+        # The recipe's batch is that of all processes, so their number does not change what is learnt.
+        "per_device_train_batch_size": math.ceil(defaults["per_device_train_batch_size"] / processes.count()),
+        "dataloader_num_workers": _WORKERS if device.type == "cuda" and sys.platform == "linux" else 0,
         "use_cpu": device.type == "cpu",
         "bf16": has_fast_bf16(device) and not (settings.get("fp16") or launcher_chose),
         "logging_steps": 10,
@@ -70,6 +76,7 @@ def training_arguments(
     if settings.get("load_best_model_at_end"):
         chosen.setdefault("metric_for_best_model", "link_mrr")
     args = TrainingArguments(str(output_dir), **{**chosen, **settings})
+    args.disable_tqdm = args.disable_tqdm or not processes.is_main()
     # A batch is one graph, which DataParallel would cut into meaningless slices.
     args._n_gpu = min(args.n_gpu, 1)
     return args
@@ -77,9 +84,12 @@ def training_arguments(
 
 def shown_settings(args: TrainingArguments) -> dict[str, Any]:
     """For a card. They are chosen by name, as others can hold a path."""
-    return {name: value for name, value in args.to_dict().items() if name in _SHOWN}
+    return {"processes": processes.count(), **{name: value for name, value in args.to_dict().items() if name in _SHOWN}}
 
 
 def defining_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The user's settings that make a run what it is."""
-    return {name: settings[name] for name in sorted(settings) if not name.startswith(_INCIDENTAL)}
+    defining = {name: settings[name] for name in sorted(settings) if not name.startswith(_INCIDENTAL)}
+    if "per_device_train_batch_size" in defining:
+        defining["per_device_train_batch_size"] *= processes.count()
+    return defining

@@ -11,7 +11,6 @@ from ..checkpoints import backbone_of, links_key, require_task
 from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
 from ..network.prepare import prepare
-from ..outputs import removed_if_unused
 from ..publishing.hub import Repository
 from ..publishing.model_cards import patton_card
 from .arguments import check_settings, defining_settings, shown_settings, training_arguments
@@ -19,7 +18,7 @@ from .collator import LinkCollator
 from .patton_trainer import PattonTrainer
 from .presets import preset_settings
 from .recipes import DEFAULT_BACKBONE, RECIPE_SETTINGS, Recipe, training_defaults
-from .run_folder import RunFolder
+from .run_folder import RunFolder, occupying
 from .runs import announce, print_link_scores, run_totals, validation_links
 
 # On a slow machine the demo trains for this long, and not for its whole epoch.
@@ -59,14 +58,13 @@ def pretrain(
     usual_backbone, usual_recipe = named.pop("model_name_or_path", DEFAULT_BACKBONE), named.pop("recipe", "default")
     model_name_or_path, recipe = model_name_or_path or usual_backbone, recipe or usual_recipe
     settings = {**named, **settings}
-    RunFolder.check(output_dir, model_name_or_path, overwrite)
-    is_demo = (
-        network is None
-        and not settings
-        and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
-    )
-    network = prepare(source="python-api") if network is None else Network.load(network)
-    with removed_if_unused(output_dir):
+    with occupying(output_dir, model_name_or_path, overwrite, settings.get("use_cpu", False)):
+        is_demo = (
+            network is None
+            and not settings
+            and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
+        )
+        network = prepare(source="python-api") if network is None else Network.load(network)
         trainer = build_trainer(
             network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
         )
@@ -76,9 +74,9 @@ def pretrain(
             return run.earlier_results(print_link_scores)
         results = _train(trainer, run, is_demo)
         shown = {**asdict(trainer.collator.recipe), **shown_settings(trainer.args)}
-        with run.finishing(results, patton_card(model_name_or_path, network, shown, results)) as scratch:
-            trainer.pretraining.save_pretrained(scratch)
-            trainer.collator.tokenizer.save_pretrained(scratch)
+        parts = trainer.pretraining, trainer.collator.tokenizer
+        card = patton_card(model_name_or_path, network, shown, results)
+        run.finish(results, card, lambda folder: [part.save_pretrained(folder) for part in parts])
     return results
 
 

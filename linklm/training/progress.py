@@ -9,6 +9,8 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
+from .. import processes
+
 
 @dataclass
 class Counts:
@@ -59,7 +61,8 @@ class Progress(TrainerCallback, ExportableState):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         counts, now = self.counts, perf_counter()
-        counts.seconds += now - self._clock
+        # Processes must agree on the learning rate, and on the last step.
+        counts.seconds += processes.largest([now - self._clock])[0]
         self._clock = now
         done = self._share_done(state)
         if self.is_over(state):

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from modeling_patton import PattonModel
+from modeling_patton.rows import send
 
 from ..encoding.encoder import node_states
 from ..encoding.hardware import scratch_tensor
@@ -20,12 +21,15 @@ _ABSENT = -1
 # Of a step's budget, the most that goes to states that are only old. More did not train better.
 _REFRESH_SHARE = 0.25
 _LOAD_CHUNK = 65536
+# A store that takes more of an accelerator's memory than this stays on the host.
+_ACCELERATOR_SHARE = 0.25
 
 
 class NeighborStore:
     """Computes a state only when a batch asks for it, and a bounded number a step.
 
     So a step costs the same on a network of any size. A neighbour that has to wait for its state sits the step out.
+    Every process has a whole store, and computes its share of each step's states.
 
     Args:
         folder: where a store too large for memory keeps its file.
@@ -35,7 +39,11 @@ class NeighborStore:
         self.model, self.tokens = model, tokens
         shape = (len(tokens), model.config.num_neighbor_states, model.config.hidden_size)
         # Rows are handed out in order, so that a short run touches, and saves, only the start of the file.
-        self._states = scratch_tensor(shape, dtype, folder)
+        room = torch.cuda.get_device_properties(model.device).total_memory if model.device.type == "cuda" else 0
+        if math.prod(shape) * dtype.itemsize < _ACCELERATOR_SHARE * room:
+            self._states = torch.empty(shape, dtype=dtype, device=model.device)
+        else:
+            self._states = scratch_tensor(shape, dtype, folder)
         self._row_of = np.full(len(tokens), _ABSENT)
         self._step_of = np.full(len(tokens), _ABSENT)
         self._rows_used = 0
@@ -59,7 +67,7 @@ class NeighborStore:
         self._compute(chosen, step)
         present = self._row_of[nodes] != _ABSENT
         renumbered = np.append(np.where(present, present.cumsum() - 1, -1), -1)
-        states = self._states.index_select(0, torch.from_numpy(self._row_of[nodes[present]]))
+        states = self._states.index_select(0, self._rows(nodes[present]))
         return states, torch.from_numpy(renumbered[index]), len(chosen)
 
     def save(self, path: Path) -> None:
@@ -82,5 +90,8 @@ class NeighborStore:
         self._step_of[nodes] = step
         training = self.model.training
         for places, states in node_states(self.model.eval(), self._states.dtype, self.tokens, nodes):
-            self._states[self._row_of[nodes[places]]] = states
+            self._states.index_copy_(0, self._rows(nodes[places]), states.to(self._states.device))
         self.model.train(training)
+
+    def _rows(self, nodes: NDArray) -> Tensor:
+        return send(torch.from_numpy(self._row_of[nodes]), self._states.device)

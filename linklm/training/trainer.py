@@ -1,4 +1,4 @@
-"""`Trainer`, with validation on held-out links, a budget in minutes, and a stop at a loss that is not finite."""
+"""Training on a network, with validation on held-out links and a budget in minutes."""
 
 import contextlib
 import math
@@ -10,39 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
-from transformers import (
-    PreTrainedModel,
-    PrinterCallback,
-    ProgressCallback,
-    Trainer,
-    TrainerState,
-    TrainingArguments,
-)
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers import PreTrainedModel, PrinterCallback, ProgressCallback, TrainingArguments
 
+from .. import processes
 from ..encoding.hardware import keep_freed_memory
 from ..ranking import HeldOutLinks
+from .base_trainer import BaseTrainer
 from .progress import Counts, Progress
 
 UNLIMITED_STEPS = 10**9
-# Past this, a step recomputes its activations in the backward pass, which takes a third longer.
-_MAX_ACTIVATION_BYTES = 6 * 2**30
-_ACTIVATIONS_A_LAYER = 21  # in widths, for each token
 
 
-def limit_memory(model: PreTrainedModel, batch: dict[str, Tensor], dtype: torch.dtype) -> None:
-    """Have `model` recompute its activations, if those of a batch like this one would be too large."""
-    config = model.config.get_text_config()
-    token_layers = batch["attention_mask"].sum() * config.num_hidden_layers
-    if "neighbor_attention_mask" in batch:
-        token_layers += batch["neighbor_attention_mask"].sum() * config.num_neighbor_states
-    if token_layers * config.hidden_size * _ACTIVATIONS_A_LAYER * dtype.itemsize > _MAX_ACTIVATION_BYTES:
-        # transformers renamed this method within the range of versions that is supported.
-        enable = getattr(model, "activation_checkpointing_enable", None)
-        (enable or model.gradient_checkpointing_enable)()
-
-
-class NetworkTrainer(Trainer):
+class NetworkTrainer(BaseTrainer):
     """What training PATTON and SMRC² share.
 
     Args:
@@ -67,23 +46,16 @@ class NetworkTrainer(Trainer):
         )
         self.remove_callback(ProgressCallback)
         self.remove_callback(PrinterCallback)
-        self.trained, self.validation, self.progress, self._trial_batch = model, validation, progress, trial_batch
-        self._before_saving: Callable[[], None] = lambda: None
-        self.dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision, torch.float32)
+        self.validation, self.progress, self._trial_batch = validation, progress, trial_batch
         self.expected_steps = 0
 
     def estimate(self) -> tuple[int, float]:
         """The steps and seconds that a whole run should take, from timing a trial batch that changes no weight."""
-        devices = [self.args.device] if self.args.device.type == "cuda" else []
         for _ in range(2):
-            # How many trials there are depends on the clock, so they must not use up random numbers.
-            with self._trial(), torch.random.fork_rng(devices):
+            with self._trial():
                 start = time.perf_counter()
-                with self.accelerator.autocast():
-                    loss = self.trained.train()(**self._model_inputs(self._trial_batch)).loss
-                loss.backward()
-                loss.item()
-                seconds = time.perf_counter() - start
+                self.backward(self._trial_batch).item()
+                [seconds] = processes.largest([time.perf_counter() - start])
             # A first call is slowed by warming up, which only shows in a short one.
             if seconds > 3:
                 break
@@ -96,24 +68,9 @@ class NetworkTrainer(Trainer):
         return steps, min(steps * seconds, self.progress.max_seconds or math.inf)
 
     def run(self, checkpoint: Path | None, before_saving: Callable[[], None]) -> float:
-        """Train, from `checkpoint` if there is one, and return the mean loss.
-
-        Args:
-            before_saving: called before each checkpoint is written.
-        """
-        self._before_saving = before_saving
-        if checkpoint is not None:
-            self.state = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME))
-            self.progress.restore(self.state)
-        # A run that was stopped after its last checkpoint has no step left, but `train` would take one more.
-        if checkpoint is not None and self.progress.is_over(self.state):
-            self._load_from_checkpoint(str(checkpoint))
-            if self.args.load_best_model_at_end and self.state.best_model_checkpoint:
-                self._load_best_model()
-        else:
-            with contextlib.closing(self.progress):
-                self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        self.check_finite(*self.trained.parameters())
+        """As `resume`, and return the mean loss."""
+        with contextlib.closing(self.progress):
+            self.resume(checkpoint, before_saving)
         return self.progress.counts.loss / self.state.global_step
 
     def validation_scores(self, prefix: str) -> dict[str, float]:
@@ -124,19 +81,6 @@ class NetworkTrainer(Trainer):
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
-
-    def check_finite(self, *tensors: Tensor) -> None:
-        if not all(tensor.isfinite().all() for tensor in tensors):
-            raise FloatingPointError(
-                f"Training stopped after {self.state.global_step:,} steps: the loss or a weight is not finite. "
-                f"Lower --learning_rate, which was {self.args.learning_rate:g}, or train with --bf16 false."
-            )
-
-    def training_step(self, model: torch.nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
-        loss = super().training_step(model, self._model_inputs(inputs), num_items_in_batch)
-        self.check_finite(loss)
-        self.progress.counts.loss += loss.item()
-        return loss
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         is_new = self.optimizer is None
@@ -164,22 +108,17 @@ class NetworkTrainer(Trainer):
             scheduler.lr_lambdas = [fitted(schedule) for schedule in scheduler.lr_lambdas]
         return scheduler
 
-    def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
-        self.check_finite(*model.parameters())
-        self._before_saving()
-        # First, because the trainer's state, which is written last, marks a checkpoint as whole.
-        self._save_more(Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}"))
-        super()._save_checkpoint(model, trial)
+    def _restore(self, checkpoint: Path) -> None:
+        self.progress.restore(self.state)
 
-    def _save_more(self, checkpoint: Path) -> None:
-        """Write any training state that `Trainer` does not know of."""
+    def _is_over(self) -> bool:
+        return self.progress.is_over(self.state)
+
+    def _count_loss(self, loss: float) -> None:
+        self.progress.counts.loss += loss
 
     def _own_learning_rate(self) -> tuple[Iterable[Tensor], float]:
         """Some weights, and their learning rate."""
-        raise NotImplementedError
-
-    def _model_inputs(self, batch: dict[str, Tensor]) -> dict[str, Any]:
-        """Count the batch, and complete it."""
         raise NotImplementedError
 
     @contextlib.contextmanager

@@ -69,7 +69,7 @@ def test_each_variant_trains(train, backbone, tmp_path, settings):
 def test_a_pair_counts_once_a_step(network, backbone, tmp_path):
     trainer = build_trainer(network, tmp_path, backbone)
     batch = trainer.collator(trainer.collator.links[:8])
-    trainer._model_inputs(batch)
+    trainer.backward(batch)
     assert trainer.progress.counts.pairs == len({frozenset(pair) for pair in batch["pairs"].tolist()})
 
 
@@ -153,14 +153,6 @@ def test_max_minutes_ends_the_run_and_fits_the_schedule(train, tmp_path, monkeyp
     assert rates.max() == pytest.approx(1e-3, rel=0.1)
     assert rates.argmax() <= 4
     assert rates[-1] < 1.5e-4
-
-
-def test_recomputing_activations_changes_no_weight(train, tmp_path, monkeypatch):
-    settings = {"max_steps": 2, "recipe": "paper", "per_device_train_batch_size": 8, "warmup_steps": 0}
-    train(tmp_path / "kept", **settings)
-    monkeypatch.setattr("linklm.training.trainer._MAX_ACTIVATION_BYTES", 0)
-    train(tmp_path / "recomputed", **settings)
-    assert_same_weights(tmp_path / "kept", tmp_path / "recomputed")
 
 
 def test_a_backbone_without_a_tokenizer_needs_one_named(train, backbone, tmp_path):
