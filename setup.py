@@ -3,7 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 PACKAGES = ["linklm", "linklm.*", "modeling_patton", "modeling_smrc", "dataset_scripts"]
-EXTRAS = {"bio": ["lxml>=5.0"], "evaluate": ["evaluate>=0.4.6"]}
+EXTRAS = {"bio": ["lxml>=5.0"], "evaluate": ["evaluate>=0.4.6"], "plot": ["matplotlib>=3.8"]}
 OPTIONAL = [requirement for extra in EXTRAS.values() for requirement in extra]
 
 setup(
@@ -14,6 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=PACKAGES),
+    package_data={"linklm.plots": ["map.html"]},
     install_requires=[
         "accelerate>=1.10",
         "ahocorasick-rs>=1.0",

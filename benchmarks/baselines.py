@@ -30,8 +30,8 @@ class PaddedBaseline:
     def __init__(self, backbone: str, network: Network, dtype: torch.dtype) -> None:
         self.model = BertForMaskedLM.from_pretrained(backbone, attn_implementation="eager")
         self.frozen = BertForMaskedLM.from_pretrained(backbone, attn_implementation="eager", dtype=dtype)
-        self.model.to(device := best_device())  # type: ignore[arg-type]
-        self.frozen.to(device)  # type: ignore[arg-type]
+        self.model.to(device := best_device())
+        self.frozen.to(device)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=True)
         self.texts = AutoTokenizer.from_pretrained(backbone)(
             [*network.nodes["text"].to_pylist(), ""],

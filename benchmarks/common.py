@@ -16,7 +16,10 @@ BACKBONES = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google
 NETWORKS = {"vispub": ("nodes.jsonl.gz", ["cites"]), "arxiv_cs": ("nodes.csv.gz", None)}
 # The peer's batch size and learning rate, the best of those tried on vispub's validation links.
 PEER_SETTINGS = {"minilm": (64, 1e-4), "bert": (16, 5e-5)}
-_SHAPES = {"minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}, "bert": {}}
+_SHAPES: dict[str, dict] = {
+    "minilm": {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536},
+    "bert": {},
+}
 
 
 def precision() -> torch.dtype:
@@ -32,7 +35,7 @@ def use_device(name: str) -> str:
     return name
 
 
-def random_backbone(texts: Sequence[str], folder: Path, shape: str | dict[str, int]) -> str:
+def random_backbone(texts: Sequence[str], folder: Path, shape: str | dict) -> str:
     """A BERT with random weights, and a vocabulary of BERT's size from `texts`. For timing, with no download."""
     config = transformers.BertConfig(**(_SHAPES[shape] if isinstance(shape, str) else shape))
     transformers.BertForMaskedLM(config).save_pretrained(folder)

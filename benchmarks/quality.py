@@ -16,14 +16,10 @@ from transformers import AutoTokenizer
 
 import linklm
 from linklm import Network
+from linklm.studies.run import PATTON_ABLATIONS
 
 MINUTES = 2
 PEER = "sentence-transformers"
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "no graph attention": {"use_graph_attention": False},
-    "no NMLM": {"nmlm_weight": 0.0},
-    "no MNP": {"mnp_weight": 0.0},
-}
 SMOOTHED = ["backbone, smoothed", f"{PEER}, smoothed"]
 LABEL_BASELINES = ["BM25", "backbone", "backbone, smoothed"]
 # A row's title, its task and score, our system, and the baselines of which the best counts.
@@ -125,7 +121,7 @@ def main() -> None:
         print_systems(name, {system: (reports[name], system) for system in names})
         if args.ablations:
             parts = {"whole": reports[name][:1]}
-            for title, settings in ABLATIONS.items():
+            for title, settings in PATTON_ABLATIONS.items():
                 model = ours(network, work / title.replace(" ", "-"), 0, **settings)
                 parts[title] = [score(model, network, args.split, 0, None)]
             views = ["model", "model, no smoothing", "model, recommend"]

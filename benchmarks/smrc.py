@@ -28,6 +28,7 @@ from linklm.metrics.rouge import rouge_scores
 from linklm.ranking import HeldOutLinks
 from linklm.smrc.contents import text_vectors
 from linklm.smrc.train import build_trainer
+from linklm.studies.run import SMRC_ABLATIONS
 from linklm.summaries.baselines import BASELINES
 from linklm.summaries.groups import Group, read_groups
 from linklm.summaries.selection import Selection, nearest_first
@@ -37,12 +38,7 @@ from linklm.tasks.summary import Scores, in_points, summarize
 MINUTES, WORDS = 5, 250
 QUIET: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "whole": {},
-    "no language model": {"use_language_model": False},
-    "no citation graph": {"citation_layers": 0},
-    "no constraint": {"constraint": "none"},
-    "KL": {"constraint": "kl"},
-    "JS": {"constraint": "js"},
+    **SMRC_ABLATIONS,
     "no entities": {"use_entities": False},
     "10% masked": {"mask_ratio": 0.1},
     "30% masked": {"mask_ratio": 0.3},

@@ -52,7 +52,7 @@ def graph_sage(
     network: Network,
     seed: int,
     seconds: float,
-    rate: float = 2e-3,
+    rate: float = 5e-4,
     dropout: float = 0.1,
     scale: float = 20,
 ) -> Tensor:

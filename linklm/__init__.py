@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from .encoding.embedder import Embedder
     from .network.network import Network
     from .network.prepare import prepare
+    from .plots.plot import plot
     from .publishing.export import export
     from .smrc.collator import PaperCollator
     from .smrc.train import train_smrc
+    from .studies.run import run_studies
     from .summaries.summarize import summarize
     from .tasks.evaluate import evaluate
     from .tasks.finetune import finetune
@@ -28,10 +30,12 @@ _MODULE_OF = {
     "evaluate": ".tasks.evaluate",
     "export": ".publishing.export",
     "finetune": ".tasks.finetune",
+    "plot": ".plots.plot",
     "predict": ".tasks.predict",
     "prepare": ".network.prepare",
     "pretrain": ".training.pretrain",
     "recommend": ".tasks.recommend",
+    "run_studies": ".studies.run",
     "summarize": ".summaries.summarize",
     "train_smrc": ".smrc.train",
 }
@@ -44,10 +48,12 @@ __all__ = [
     "evaluate",
     "export",
     "finetune",
+    "plot",
     "predict",
     "prepare",
     "pretrain",
     "recommend",
+    "run_studies",
     "summarize",
     "train_smrc",
 ]

@@ -87,6 +87,11 @@ def _embed(**flags: Any) -> None:
         print(f"Saved {len(linklm.embed(**flags)):,} vectors in {flags['output']}")
 
 
+def _plot(**flags: Any) -> None:
+    linklm.plot(**flags)
+    print(f"Saved {flags['output']}")
+
+
 def _evaluate(json: bool = False, **flags: Any) -> None:
     from .tasks.report import describe_report
 
@@ -114,5 +119,7 @@ _COMMANDS: dict[str, tuple[str, Callable[..., object]]] = {
     "evaluate": ("Score a model beside the baselines.", _evaluate),
     "train-smrc": ("Train SMRC² on papers' texts, entities and citations.", lambda **flags: linklm.train_smrc(**flags)),
     "summarize": ("Summarize groups of papers in their own sentences.", partial(_answer, "summarize")),
+    "plot": ("Draw the nodes, or the attention, before and after training.", _plot),
+    "studies": ("Run the papers' studies on a network.", lambda **flags: linklm.run_studies(**flags)),
     "export": ("Write a plain text encoder that needs no custom code.", _export),
 }

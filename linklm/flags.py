@@ -127,6 +127,28 @@ def recommend(parser: argparse.ArgumentParser) -> None:
     _answer_flags(parser)
 
 
+def plot(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kind", choices=["map", "attention"], help="default: map")
+    _model_flags(parser, needs_network=True)
+    parser.add_argument("--output", metavar="F", required=True, help=".png, .svg, a table, or for a map, .html")
+    parser.add_argument("--before", metavar="M", help="default: the backbone that the model started from")
+    parser.add_argument("--ids", nargs="+", metavar="ID", help="default: a seeded sample")
+    parser.add_argument(
+        "--max_nodes", type=int, metavar="K", help="of that sample; default: 3000, or 200 for attention"
+    )
+    _hardware_flags(parser)
+
+
+def studies(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--network", metavar="N", help=f"{_NETWORK}; default: python-api")
+    parser.add_argument("--output_dir", metavar="D", required=True)
+    parser.add_argument("--only", nargs="+", metavar="S", help="of tasks, steps, shots, cost, smrc and masking")
+    parser.add_argument("--model_name_or_path", metavar="M", help="the backbone; default: MiniLM")
+    parser.add_argument("--recipe", choices=["default", "paper"], help="of pretrain and train-smrc")
+    parser.add_argument("--max_steps", type=int, metavar="K", help="of each model; default: the recipe's")
+    parser.add_argument("--num_seeds", type=int, metavar="S", help="draws of the few-shot examples; default: 3")
+
+
 def _model_flags(parser: argparse.ArgumentParser, needs_network: bool) -> None:
     parser.add_argument("--model", metavar="M", required=True, help="a model's folder or Hub id")
     parser.add_argument("--network", metavar="N", required=needs_network, help=_NETWORK)

@@ -20,28 +20,33 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     return values * kept.view(torch.uint8).to(values.dtype).div_(1 - rate)
 
 
-def attend(qkv: Tensor, tiles: Tiles, heads: int, rate: float) -> Tensor:
+def attend(qkv: Tensor, tiles: Tiles, heads: int, rate: float, seen: list[Tensor] | None = None) -> Tensor:
     """Attend within each text.
 
     Args:
         qkv: `[slots, 3 * width]`, the queries, keys and values.
         rate: the dropout on attention weights.
+        seen: gets the weights, `[tiles, heads, slots, slots]`.
 
     Returns:
         `[slots, width]`.
     """
     by_head = qkv.view(tiles.count, tiles.width, 3, heads, -1).permute(2, 0, 3, 1, 4)
-    mixed = (plain_attention if qkv.device.type == "cpu" else fused_attention)(by_head, tiles, rate)
+    is_plain = qkv.device.type == "cpu" or seen is not None
+    mixed = plain_attention(by_head, tiles, rate, seen) if is_plain else fused_attention(by_head, tiles, rate)
     return mixed.transpose(1, 2).reshape(tiles.num_slots, -1)
 
 
-def plain_attention(by_head: Tensor, tiles: Tiles, rate: float) -> Tensor:
+def plain_attention(by_head: Tensor, tiles: Tiles, rate: float, seen: list[Tensor] | None = None) -> Tensor:
     """Two products and a softmax. On a CPU, for short texts, the fused kernel takes up to ten times as long."""
     query, key, value = by_head.flatten(1, 2).contiguous().unbind()
     scores = torch.baddbmm(query.new_empty(()), key, query.mT, beta=0, alpha=query.shape[-1] ** -0.5)
     if (bias := tiles.bias(scores.dtype)) is not None:
         scores = (scores.unflatten(0, (tiles.count, -1)) + bias).flatten(0, 1)
-    return torch.bmm(attention_weights(scores, rate), value).unflatten(0, (tiles.count, -1))
+    weights = attention_weights(scores, rate)
+    if seen is not None:
+        seen.append(weights.unflatten(0, (tiles.count, -1)))
+    return torch.bmm(weights, value).unflatten(0, (tiles.count, -1))
 
 
 def attention_weights(scores: Tensor, rate: float) -> Tensor:

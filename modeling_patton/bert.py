@@ -73,7 +73,7 @@ class Layer(GradientCheckpointingLayer):
             )
         else:
             inputs, tiles, slots = packing.tile(hidden, context)
-            mixed = take_rows(attend(self.qkv(inputs), tiles, self.heads, attention_rate), slots)
+            mixed = take_rows(attend(self.qkv(inputs), tiles, self.heads, attention_rate, packing.attentions), slots)
         rate = self.rate * self.training
         hidden = self.attention_norm(dropout(self.attention_output(mixed), rate).add_(hidden))
         return self.output_norm(dropout(self.contract(self.expand(hidden)), rate).add_(hidden))

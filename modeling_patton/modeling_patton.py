@@ -115,6 +115,7 @@ class PattonModel(PattonPreTrainedModel):
         neighbor_states: Tensor | None = None,
         neighbor_index: Tensor | None = None,
         output_tokens: bool = True,
+        output_attentions: bool = False,
         return_dict: bool | None = None,
     ) -> BaseModelOutputWithPooling | tuple[Tensor, ...]:
         """Give `last_hidden_state`, `[batch, length, width]`, and `pooler_output`, the nodes' vectors.
@@ -128,6 +129,7 @@ class PattonModel(PattonPreTrainedModel):
             neighbor_states: `[distinct, depth, width]` from `node_states`, in place of the neighbours' tokens.
             neighbor_index: `[batch, neighbors]`, rows of the distinct neighbours, or -1 for no neighbour.
             output_tokens: without it, `last_hidden_state` is left out, and work that only it needs is skipped.
+            output_attentions: give each layer's weights, `[batch, heads, length, 1 + length]`. The first key is z.
         """
         packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask, self.device)
         if neighbor_input_ids is not None and self.graph_attention is not None:
@@ -137,7 +139,8 @@ class PattonModel(PattonPreTrainedModel):
         neighbors, absent = _gather_neighbors(neighbor_states, neighbor_index, len(input_ids), self.device)
 
         hidden = self._embed(input_ids, token_type_ids, packing)
-        first_only = not output_tokens and self.config.pooling == "cls"
+        packing.attentions = [] if output_attentions else None
+        first_only = not (output_tokens or output_attentions) and self.config.pooling == "cls"
         for depth, layer in enumerate(self.layers):
             context = None
             if depth > 0 and self.graph_attention is not None:
@@ -152,6 +155,9 @@ class PattonModel(PattonPreTrainedModel):
             last_hidden_state=packing.spread(hidden) * packing.mask[..., None] if output_tokens else None,
             pooler_output=F.normalize(vectors, dim=-1) if self.config.similarity == "cosine" else vectors,
         )
+        if packing.attentions:
+            has_context = [depth > 0 and self.graph_attention is not None for depth in range(len(self.layers))]
+            output["attentions"] = tuple(map(packing.spread_attention, packing.attentions, has_context))
         return output.to_tuple() if return_dict is False else output
 
     def node_states(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
@@ -168,7 +174,7 @@ class PattonModel(PattonPreTrainedModel):
     def _encode_neighbors(
         self, ids: Tensor, mask: Tensor | None, index: Tensor | None
     ) -> tuple[Tensor | None, Tensor | None]:
-        mask = ids != self.config.pad_token_id if mask is None else mask.bool()
+        mask = ids.ne(self.config.pad_token_id or 0) if mask is None else mask.bool()
         if ids.dim() == 3:
             present = mask.any(-1)
             ids, mask = ids[present], mask[present]

@@ -32,7 +32,7 @@ class ModernLayer(GradientCheckpointingLayer):
         qkv = self._rotated(self.qkv(self.attention_norm(inputs)), packing.slot_positions(context is not None))
         if 0 < self.window < packing.longest - 1:
             tiles = tiles.windowed(self.window, last_is_global=context is not None)
-        mixed = take_rows(attend(qkv, tiles, self.heads, attention_rate), slots)
+        mixed = take_rows(attend(qkv, tiles, self.heads, attention_rate, packing.attentions), slots)
         if first_only:
             hidden, mixed = packing.first(hidden), packing.first(mixed)
         hidden = hidden + dropout(self.attention_output(mixed), attention_rate)

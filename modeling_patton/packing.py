@@ -38,6 +38,8 @@ class Packing:
             send(each, device) for each in (mask, lengths, starts, self._texts, self._rows)
         )
         self.positions = self._fill(self._positions, 0)
+        #: If it is a list, each layer adds its attention weights to it.
+        self.attentions: list[Tensor] | None = None
         self._tiles: dict[bool, tuple[Tiles, Tensor, Tensor]] = {}
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -80,6 +82,16 @@ class Packing:
         return slots.new_zeros(tiles.num_slots).index_put_(
             (slots[: self.num_tokens],), self.positions[: self.num_tokens]
         )
+
+    def spread_attention(self, weights: Tensor, extended: bool) -> Tensor:
+        """From a layer's tiles to `[texts, heads, length, 1 + length]`, with the extra token first among the keys."""
+        tiles, _, slots = self._tiles[extended]
+        tile, extra = (send(each, self._device) for each in (tiles.starts // tiles.width, tiles.ends - 1))
+        queries = self.spread(slots) % tiles.width
+        keys = torch.cat([extra[:, None] % tiles.width, queries], dim=1)
+        present = self.mask[:, :, None] & F.pad(self.mask, (1, 0), value=extended)[:, None]
+        picked = weights[tile[:, None, None], :, queries[:, :, None], keys[:, None]]
+        return (picked * present[..., None]).permute(0, 3, 1, 2)
 
     def _fill(self, per_token: Tensor, value: int) -> Tensor:
         return send(F.pad(per_token, (0, self.num_filler), value=value), self._device)

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModel, PreTrainedModel
+from transformers import AutoModel, PreTrainedModel, logging
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from modeling_patton import PattonConfig, PattonModel
@@ -66,13 +66,21 @@ def encoder_settings(name: str | Path, use_graph_attention: bool | None) -> dict
 
 
 def load_stock(name: str | Path) -> PreTrainedModel:
+    """It may lack a pooler and have a head, neither of which is used, so the library's report of those is hidden."""
+    remedy = "give the --output_dir of `linklm pretrain`, or a whole model that needs no remote code"
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
     try:
-        return AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+        model, report = AutoModel.from_pretrained(
+            name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
     except (OSError, ValueError, UnpicklingError, SafetensorError) as error:
-        raise OSError(
-            f"Cannot load '{name}' as a text encoder: give the --output_dir of `linklm pretrain`, "
-            "or a whole model that needs no remote code."
-        ) from error
+        raise OSError(f"Cannot load '{name}' as a text encoder: {remedy}.") from error
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
+        raise OSError(f"'{name}' lacks the weight {missing[0]}: {remedy}.")
+    return model
 
 
 def fastest(model: PreTrainedModel, pooling: str) -> PattonModel | StockModel:

@@ -12,10 +12,13 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&#!|~$]", r"\\\g<0>", " ".join(text.split()))
 
 
+def inert_json(content: Any, indent: int | None = None) -> str:
+    """The characters that could end a code block or start a tag are spelt as JSON's escapes."""
+    return re.sub("[`<>]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(content, indent=indent, default=str))
+
+
 def json_block(content: Any) -> str:
-    """The characters that could end the block or start a tag are spelt as JSON's escapes."""
-    text = re.sub("[`<>]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(content, indent=2, default=str))
-    return f"```json\n{text}\n```"
+    return f"```json\n{inert_json(content, 2)}\n```"
 
 
 def snippet(imports: str, *lines: str) -> str:

@@ -1,0 +1,79 @@
+"""`linklm plot`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from datasets import Dataset
+
+from modeling_patton import PattonModel
+
+from ..checkpoints import backbone_of, is_checkpoint, is_patton
+from ..encoding.embedder import Embedder
+from ..network.network import Network
+from ..network.queries import rows_of
+from ..table_files import check_table_path, deliver
+from . import attention, node_map
+from .figures import ENDINGS, require_matplotlib
+
+_USUAL_NODES = {"map": 3000, "attention": 200}
+
+
+def plot(
+    model: str | Path,
+    network: str | Path | Network,
+    *,
+    kind: str = "map",
+    output: str | Path | None = None,
+    before: str | Path | None = None,
+    ids: Sequence[str] | None = None,
+    max_nodes: int | None = None,
+    max_length: int | None = None,
+    bf16: bool | None = None,
+    use_cpu: bool = False,
+) -> Dataset:
+    """Draw a model beside the backbone that it started from, and give the numbers that are drawn.
+
+    Args:
+        kind: `"map"` or `"attention"`.
+        output: a PNG or SVG picture, a table of the numbers, or for a map, an HTML page.
+        before: the backbone, if the checkpoint does not know it.
+        ids: the nodes to draw. By default a seeded sample of `max_nodes`: 3,000 for a map, and 200 for attention.
+    """
+    if kind not in _USUAL_NODES or (max_nodes is not None and max_nodes < 1):
+        raise ValueError(f"--kind is {kind!r} and --max_nodes is {max_nodes}: use map or attention, and 1 or more.")
+    check_table_path(output, *ENDINGS, *[".html"] * (kind == "map"))
+    path = None if output is None else Path(output).expanduser()
+    ending = path.suffix.lower() if path else None
+    if ending in ENDINGS:
+        require_matplotlib()
+    network, embedder = Network.load(network), Embedder(model, max_length, bf16, use_cpu)
+    backbone = str(before) if before else backbone_of(model) if is_checkpoint(model) else None
+    if is_checkpoint(model) and backbone is None:
+        raise ValueError(f"'{model}' does not say which backbone it started from: give it with --before.")
+    graph = network.graph()
+    eligible = np.arange(len(network)) if kind == "map" else np.flatnonzero(graph.degrees)
+    sample = np.random.default_rng(0).permutation(eligible)[: max_nodes or _USUAL_NODES[kind]]
+    rows = np.sort(sample if ids is None else rows_of(ids, network))
+    if not len(rows):
+        raise ValueError("There is nothing to draw: give --ids at least one id.")
+
+    if kind == "map":
+        models = {"before": Embedder(backbone, embedder.max_length, bf16, use_cpu)} if backbone else {}
+        models["after" if backbone else "without"] = embedder
+        stages = {stage: node_map.layout(each.encode_network(network, rows)) for stage, each in models.items()}
+        nodes = network.nodes.filter(np.isin(np.arange(len(network)), rows))
+        table = node_map.as_table(nodes, stages)
+        if path and ending in (*ENDINGS, ".html"):
+            (node_map.write_page if ending == ".html" else node_map.draw)(nodes, stages, path)
+    else:
+        trained = embedder.model
+        if not (backbone and is_patton(model) and isinstance(trained, PattonModel) and trained.graph_attention):
+            raise ValueError(f"'{model}' has no graph attention: give --model a PATTON checkpoint that has it.")
+        models = {"before": embedder.using(attention.untrained(trained, backbone)), "after": embedder}
+        stages = {stage: attention.attention_shares(each, network, graph, rows) for stage, each in models.items()}
+        names = attention.token_names(embedder, network, rows)
+        table = attention.as_table(names, stages)
+        if path and ending in ENDINGS:
+            attention.draw(names, stages, path)
+    return deliver(table, None if ending in (*ENDINGS, ".html") else path)

@@ -1,0 +1,201 @@
+"""`linklm studies`."""
+
+import json
+import multiprocessing
+import resource
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from ..cache import digest
+from ..network.network import Network
+from ..network.prepare import prepare
+from ..outputs import check_output_dir, locked, staged
+from ..plots.figures import require_matplotlib
+from ..smrc.train import train_smrc
+from ..table_files import write_table
+from ..tasks.evaluate import evaluate
+from ..tasks.task import UnsupportedTaskError
+from ..training.pretrain import build_trainer, pretrain
+from ..training.recipes import DEFAULT_BACKBONE
+from ..training.saving import checkpoints_in
+from .charts import draw
+
+PATTON_ABLATIONS: dict[str, dict[str, Any]] = {
+    "no graph attention": {"use_graph_attention": False},
+    "no NMLM": {"nmlm_weight": 0.0},
+    "no MNP": {"mnp_weight": 0.0},
+}
+SMRC_ABLATIONS: dict[str, dict[str, Any]] = {
+    "whole": {},
+    "no language model": {"use_language_model": False},
+    "no citation graph": {"citation_layers": 0},
+    "no constraint": {"constraint": "none"},
+    "KL": {"constraint": "kl"},
+    "JS": {"constraint": "js"},
+}
+MASK_RATIOS = (0.1, 0.2, 0.3)
+STUDIES = ("tasks", "steps", "shots", "cost", "smrc", "masking")
+_SHOTS, _COST_STEPS, _RECORD = (2, 4, 8, 16, 32), 10, "studies.json"
+_MAIN_SCORES = ("link_mrr", "macro_f1", "accuracy", "recall@50", "ndcg@10", "mrr")
+_QUIET: dict[str, Any] = {"disable_tqdm": True}
+Rows = list[dict[str, Any]]
+
+
+def run_studies(
+    network: str | Path | Network | None = None,
+    *,
+    output_dir: str | Path,
+    only: Sequence[str] = STUDIES,
+    model_name_or_path: str | Path = DEFAULT_BACKBONE,
+    recipe: str = "default",
+    max_steps: int | None = None,
+    num_seeds: int = 3,
+) -> dict[str, pd.DataFrame]:
+    """Write each study's table and plot in `output_dir`, and give the tables. The same call goes on where it stopped.
+
+    Args:
+        only: some of `tasks`, `steps`, `shots`, `cost`, `smrc` and `masking`.
+        max_steps: of each model's training. By default, as its recipe has it.
+        num_seeds: draws of the few-shot examples.
+    """
+    if unknown := set(only) - set(STUDIES):
+        raise ValueError(f"There is no study {unknown.pop()!r}: give --only some of {', '.join(STUDIES)}.")
+    require_matplotlib()
+    folder, network = (
+        Path(output_dir).expanduser(),
+        prepare(source="python-api") if network is None else Network.load(network),
+    )
+    settings = {"model_name_or_path": model_name_or_path, "recipe": recipe, "max_steps": max_steps or -1}
+    key = digest(settings, num_seeds, *network.nodes.columns, *network.edges, network.relations)
+    with locked(folder):
+        kept = json.loads((folder / _RECORD).read_bytes()) if (folder / _RECORD).is_file() else {}
+        if kept.get("key") != key:
+            if kept:
+                raise FileExistsError(f"{folder} holds studies with other settings: choose another --output_dir.")
+            check_output_dir(folder, False)
+        runner, tables = _Runner(network, folder, settings, num_seeds, kept), {}
+        runner.keep("key", lambda: key)
+        for name in only:
+            if not (rows := getattr(runner, name)()):
+                print(f"Skipped the study {name}: the network has too few labels.")
+                continue
+            tables[name] = pd.DataFrame(rows)
+            write_table(pa.Table.from_pylist(rows), folder / f"{name}.csv")
+            draw(tables[name], folder / f"{name}.png")
+            print(f"Saved {name}.csv and {name}.png in {folder}", flush=True)
+    return tables
+
+
+@dataclass
+class _Runner:
+    """Each study gives rows of `system`, `measure` and `value`, and for a curve, the quantity that it runs along."""
+
+    network: Network
+    folder: Path
+    settings: dict[str, Any]
+    num_seeds: int
+    kept: dict[str, Any]
+
+    def keep(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self.kept:
+            self.kept[name] = compute()
+            with staged(self.folder) as scratch:
+                (scratch / _RECORD).write_text(json.dumps(self.kept), encoding="utf-8")
+        return self.kept[name]
+
+    def tasks(self) -> Rows:
+        rows = self._scores("whole", self._patton("whole"))
+        for name in PATTON_ABLATIONS:
+            scores = self._scores(name, self._patton(name), baselines=False)
+            rows += [{**row, "system": f"model, {name}"} for row in scores if row["system"] == "model"]
+        return rows
+
+    def steps(self) -> Rows:
+        models = {int(each.name.partition("-")[2]): each for each in checkpoints_in(self._patton("whole"))}
+        start = [row for row in self._scores("whole", self._patton("whole")) if row["system"] == "backbone, same head"]
+        return [{"steps": 0, **row, "system": "model"} for row in start] + [
+            {"steps": step, **row}
+            for step, model in models.items()
+            for row in self._scores(f"step {step}", model, baselines=False)
+            if row["system"] == "model"
+        ]
+
+    def shots(self) -> Rows:
+        rows: Rows = []
+        for shots in _SHOTS:
+            for task in ("classification", "retrieval", "reranking"):
+                try:
+                    scores = self._scores(f"{task}, {shots} shots", self._patton("whole"), task=task, shots=shots)
+                except UnsupportedTaskError:
+                    continue
+                rows += [{"shots": shots, **row} for row in scores]
+        return rows
+
+    def cost(self) -> Rows:
+        def measure(changes: dict[str, Any]) -> dict[str, float]:
+            # A process of its own, so that the peak memory is this run's.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                return pool.submit(_cost, self.network, {**self.settings, **changes}).result()
+
+        return [
+            {"system": name, "measure": what, "value": value}
+            for name, changes in {"whole": {}, **PATTON_ABLATIONS}.items()
+            for what, value in self.keep(f"cost, {name}", lambda: measure(changes)).items()  # noqa: B023
+        ]
+
+    def smrc(self) -> Rows:
+        return [
+            {"system": name, **row} for name, changes in SMRC_ABLATIONS.items() for row in self._smrc(name, changes)
+        ]
+
+    def masking(self) -> Rows:
+        return [
+            {"mask ratio": ratio, "system": "SMRC²", **row}
+            for ratio in MASK_RATIOS
+            for row in self._smrc(
+                "whole" if ratio == 0.2 else f"mask {ratio}", {} if ratio == 0.2 else {"mask_ratio": ratio}
+            )
+        ]
+
+    def _patton(self, name: str) -> Path:
+        folder = self.folder / "patton" / name.replace(" ", "-")
+        saving: dict[str, Any] = {"save_steps": 0.25, "save_total_limit": None} if name == "whole" else {}
+        settings = {**self.settings, **PATTON_ABLATIONS.get(name, {}), **saving, **_QUIET}
+        self.keep(f"trained, {name}", lambda: pretrain(self.network, output_dir=folder, **settings))
+        return folder
+
+    def _smrc(self, name: str, changes: dict[str, Any]) -> Rows:
+        folder, settings = self.folder / "smrc" / name.replace(" ", "-"), {**self.settings, **changes, **_QUIET}
+        results = self.keep(f"smrc, {name}", lambda: train_smrc(self.network, output_dir=folder, **settings))
+        links = self._scores(
+            f"smrc scores, {name}", folder, task="links", relation=self.network.relations[0], baselines=False
+        )
+        rows = [{"measure": row["measure"], "value": row["value"]} for row in links if row["system"] == "model"]
+        return rows + [{"measure": "accuracy", "value": 100 * results[key]} for key in {"test_accuracy"} & set(results)]
+
+    def _scores(self, name: str, model: Path, **flags: Any) -> Rows:
+        report = self.keep(f"scores, {name}", lambda: evaluate(model, self.network, num_seeds=self.num_seeds, **flags))
+        return [
+            {"system": system, "measure": f"{task}: {main}", "value": 100 * scores[main]}
+            for task, result in report["tasks"].items()
+            for system, scores in result["scores"].items()
+            for main in [each for each in _MAIN_SCORES if each in scores][:1]
+        ]
+
+
+def _cost(network: Network, settings: dict[str, Any]) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {**settings, **_QUIET, "max_steps": _COST_STEPS, "save_strategy": "no"}
+        (trainer := build_trainer(network, Path(folder), **flags)).run(None, lambda: None)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = torch.cuda.max_memory_allocated() if trainer.args.device.type == "cuda" else peak
+    return {"seconds a step": trainer.progress.counts.seconds / _COST_STEPS, "peak memory, GiB": peak / 2**30}
