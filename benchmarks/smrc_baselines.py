@@ -69,7 +69,7 @@ def graph_sage(
         start, step = time.perf_counter(), step + 1
         optimizer.param_groups[0]["lr"] = rate * min(step / 10, 1 - spent / seconds)
         masked, visible = links[torch.randperm(len(links))].tensor_split([len(links) // 5])
-        output, rivals = model.train()(vectors, visible), torch.randperm(len(vectors))[:256]
+        output, rivals = model.train()(vectors, visible), torch.randperm(len(vectors))[:1024]
         others = (scale * output @ output[rivals].T).masked_fill(linked[:, rivals], -1e9).logsumexp(1)
         F.softplus(others[masked] - scale * F.embedding(masked, output).prod(1).sum(1, keepdim=True)).mean().backward()
         optimizer.step()

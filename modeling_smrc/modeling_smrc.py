@@ -89,7 +89,8 @@ class SmrcPreTrainedModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
         if isinstance(module, PairScorer):
-            init.zeros_(module.log_weights)
+            # A paper's first state has met no neighbour, and says the least about its links.
+            init.copy_(module.log_weights, -(torch.arange(len(module.log_weights)) < self.config.hidden_size).float())
         elif isinstance(module, EntityGcn):
             for weight in module.layers.parameters():
                 init.eye_(weight)

@@ -18,7 +18,7 @@ from .contents import entity_graphs, text_vectors
 from .recipes import SmrcRecipe
 from .sampling import grow_groups, links_among
 
-_RIVALS = 256
+_RIVALS = 1024
 # Where labels are rare, this share of a batch's groups start from a labelled paper.
 _LABELLED_STARTS = 0.5
 

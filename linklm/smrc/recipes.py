@@ -8,7 +8,7 @@ from modeling_smrc import SmrcConfig
 
 from ..training.recipes import setting
 
-_FROZEN_BATCH, _MIN_FROZEN_STEPS, _FROZEN_EPOCHS = 4096, 100, 20
+_FROZEN_BATCH, _MIN_FROZEN_STEPS, _FROZEN_EPOCHS = 4096, 250, 20
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class SmrcRecipe:
     hidden_size: int = setting(512, "The width of a paper's state in each citation layer.")
     citation_layers: int = setting(2, "Rounds of message passing. With 0, the citation graph is no input.")
     residual: bool = setting(True, "A citation layer adds to a paper's state, and does not replace it.")
-    dropout: float = setting(0.3, "On the two views, and in the class heads.")
+    dropout: float = setting(0.4, "On the two views, and in the class heads.")
     constraint: str = setting("wasserstein", "Between the two views' classes: wasserstein, kl, js or none.")
     constraint_weight: float = setting(1.0, "Its weight in the loss.")
     mask_ratio: float = setting(0.2, "The share of a batch's links that are hidden, and then recovered.")
     link_loss: str = setting("softmax", "softmax ranks a link above the non-links, and binary judges each pair alone.")
     popularity: float = setting(0.05, "A vector's length grows as 1 + its paper's degree, to this power.")
     link_scale: float = setting(20.0, "Multiplies the links' scores in the loss.")
-    link_weight: float = setting(1.0, "Its weight in the loss.")
+    link_weight: float = setting(4.0, "Its weight in the loss.")
     group_size: int = setting(16, "A batch grows along links, from one paper in this many.")
 
     def __post_init__(self) -> None:
@@ -68,7 +68,9 @@ _RECIPES = {
         text_dropout=True,
         entity_size=100,
         residual=False,
+        dropout=0.3,
         popularity=0.0,
+        link_weight=1.0,
         link_loss="binary",
         group_size=10,
     ),
