@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import subprocess
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -73,6 +76,18 @@ def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
             nodes, relations = NETWORKS[name]
             tables = args.data / name / nodes, args.data / name / "edges.csv.gz"
             yield backbone, name, Network.from_tables(*tables, text_columns=["title"], relations=relations)
+
+
+def run_command(command: str, folder: str) -> tuple[float, float]:
+    """The seconds and peak GiB of `linklm`, in a folder that holds its `cache`. What it prints goes to stderr."""
+    start, environment = time.perf_counter(), {**os.environ, "LINKLM_CACHE": f"{folder}/cache"}
+    process = subprocess.Popen(
+        [sys.executable, "-m", "linklm", *command.split()], cwd=folder, env=environment, stdout=2
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"linklm {command} failed.")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def print_row(cells: Sequence[object]) -> None:

@@ -2,17 +2,14 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
+import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from common import BACKBONES, print_row, quiet_libraries, random_backbone, use_device
+from common import BACKBONES, print_row, quiet_libraries, random_backbone, run_command, use_device
 from pyarrow import csv
 
 _SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
@@ -39,17 +36,6 @@ def generate(folder: Path, num_nodes: int, num_links: int, hub_links: int) -> No
             writer.write(pa.table({"source": sources, "target": np.where(rng.random(size) < 0.5, near, famous)}))
 
 
-def measured(command: str, folder: str) -> list[str]:
-    start, environment = time.perf_counter(), {**os.environ, "LINKLM_CACHE": tempfile.mkdtemp(dir=folder)}
-    process = subprocess.Popen(
-        [sys.executable, "-m", "linklm", *command.split()], cwd=folder, env=environment, stdout=2
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"linklm {command} failed.")
-    return [f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss / 2**20:.1f} GiB"]
-
-
 def main() -> None:
     commands = {
         "prepare": "--nodes nodes.csv --edges edges.csv --output_dir network",
@@ -71,7 +57,9 @@ def main() -> None:
         generate(Path(folder), args.nodes, args.links, args.hub_links)
         backbone = random_backbone(_WORDS, Path(folder, "small"), _SMALL) if args.small else BACKBONES["minilm"]
         for name in list(commands)[: list(commands).index(args.until) + 1]:
-            cells = measured(f"{name} {commands[name].format(backbone)}", folder)
+            shutil.rmtree(Path(folder, "cache"), ignore_errors=True)
+            seconds, gibibytes = run_command(f"{name} {commands[name].format(backbone)}", folder)
+            cells = [f"{seconds:.0f} s", f"{gibibytes:.1f} GiB"]
             if name == "pretrain":
                 results = json.loads(Path(folder, "model/train_results.json").read_bytes())
                 cells.append(f"{results['train_runtime'] / results['train_steps']:.2f} s a step")

@@ -86,4 +86,6 @@ def test_a_pages_links_lead_somewhere(page):
         assert target.is_file(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each, flags=re.ASCII).lower().replace(" ", "-") for each in headings
+            ], anchor
