@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/accelerate launch examples/run_pretrain.py --output_dir $(DEMO_DIR)
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

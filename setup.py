@@ -40,7 +40,16 @@ setup(
     ],
     extras_require={
         **EXTRAS,
-        "dev": [*OPTIONAL, "bm25s", "mypy", "pytest", "pytrec_eval-terrier", "ruff", "sentence-transformers>=6.0"],
+        "dev": [
+            *OPTIONAL,
+            "bm25s",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "pytrec_eval-terrier",
+            "ruff",
+            "sentence-transformers>=6.0",
+        ],
     },
     entry_points={"console_scripts": ["linklm = linklm.cli:main"]},
 )

@@ -84,10 +84,11 @@ class SourceFiles:
                 raise FileNotFoundError(f"{each}: no such file or folder. Check --data_files.")
 
     def each(self, *patterns: str) -> Iterator[SourceFile]:
-        """The files whose paths end as one of `patterns` does, or else all of them."""
+        """The files whose paths end as one of `patterns` does, in any letter case."""
         for file in self._files():
             # macOS leaves a hidden twin of each file in an archive.
-            if not file.path.name.startswith("._") and any(map(file.path.match, patterns or ["*"])):
+            path = PurePosixPath(str(file.path).lower())
+            if not path.name.startswith("._") and any(path.match(pattern.lower()) for pattern in patterns):
                 yield file
 
     def read(self, pattern: str, reader: Callable[[SourceFile], Record]) -> Record:

@@ -16,6 +16,8 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     LINKLM_CACHE=os.path.join(_HOME.name, "linklm"),
+    # The models are tiny, and tests run side by side.
+    OMP_NUM_THREADS="1",
     NO_PROXY="127.0.0.1",
     no_proxy="127.0.0.1",
 )
