@@ -63,7 +63,8 @@ def run_studies(
     """Write each study's table and plot in `output_dir`, and give the tables. The same call goes on where it stopped.
 
     Args:
-        only: some of `tasks`, `steps`, `shots`, `cost`, `smrc` and `masking`.
+        only: some of `tasks`, `steps`, `shots`, `cost`, `smrc` and `masking`. `cost` starts processes, so a script
+            needs its `if __name__ == "__main__"`.
         max_steps: of each model's training. By default, as its recipe has it.
         num_seeds: draws of the few-shot examples.
     """
@@ -142,8 +143,8 @@ class _Runner:
 
     def cost(self) -> Rows:
         def measure(changes: dict[str, Any]) -> dict[str, float]:
-            # A process of its own, so that the peak memory is this run's.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            # A process of its own, so that the peak memory is this run's. A spawned one would inherit this one's peak.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
                 return pool.submit(_cost, self.network, {**self.settings, **changes}).result()
 
         return [

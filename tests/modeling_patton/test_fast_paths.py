@@ -99,7 +99,7 @@ def test_vectors_and_gradients_equal_the_plain_computation(model, lengths, path,
     if path == "in parts":
         monkeypatch.setattr("modeling_patton.modeling_patton._CPU_NEIGHBOR_TOKENS", 30)
     if path == "fused":
-        monkeypatch.setattr(attention, "plain_attention", attention.fused_attention)
+        monkeypatch.setattr(attention, "plain_attention", lambda *given: attention.fused_attention(*given[:3]))
     output = model(*padded(texts), **given, output_tokens=path != "vectors only")
     assert_same_with_gradients(model, output.pooler_output, plain_nodes(model, texts, neighbors)[1])
 
