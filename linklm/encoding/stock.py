@@ -17,6 +17,7 @@ from modeling_patton.families import unsupported
 from modeling_patton.stock import from_stock
 
 from ..checkpoints import is_patton
+from ..seeding import fixed_seed
 
 
 class StockModel(nn.Module):
@@ -96,6 +97,5 @@ def load_encoder(name: str | Path, use_graph_attention: bool | None = None) -> P
     if not (is_patton(name) or use_graph_attention) and unsupported(stored_config(name)):
         return StockModel(load_stock(name), settings["pooling"])
     # Graph attention that the model lacks starts at random, and must be the same each time.
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    with fixed_seed():
         return PattonModel.from_backbone(name, **settings)

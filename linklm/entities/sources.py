@@ -12,7 +12,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
-from transformers import pipeline
 
 from dataset_scripts.cells import origin_of, read_columns
 
@@ -85,6 +84,9 @@ def _commonest(by_paper: Iterable[Iterable[str]]) -> list[str]:
 
 
 def _tagged(name: str | Path, texts: list[str], use_cpu: bool) -> list[str]:
+    # Importing it brings in every pipeline, and most runs have no tagger.
+    from transformers import pipeline
+
     try:
         tag = pipeline("token-classification", str(name), trust_remote_code=False, device="cpu" if use_cpu else None)
     except (OSError, ValueError, UnpicklingError) as error:

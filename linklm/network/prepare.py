@@ -56,3 +56,8 @@ def prepare(
     if repository:
         storage.upload(network, repository)
     return network
+
+
+def load_or_demo(network: str | Path | Network | None) -> Network:
+    """Without a network, `python-api`, built on the spot."""
+    return prepare(source="python-api") if network is None else Network.load(network)

@@ -12,6 +12,7 @@ from modeling_patton import PattonModel
 from ..encoding.embedder import Embedder
 from ..network.graph import Graph, index_distinct
 from ..network.network import Network
+from ..seeding import fixed_seed
 from .figures import panels, shortened
 
 _TOKENS_SHOWN, _BATCH = 9, 8
@@ -22,8 +23,7 @@ def untrained(model: PattonModel, backbone: str) -> PattonModel:
     """The graph-nested model that pretraining started from, up to the seed."""
     assert model.graph_attention is not None
     from_identity = bool(model.graph_attention.value.weight.diagonal().mean() > 0.5)
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    with fixed_seed():
         settings = {name: getattr(model.config, name) for name in _KEPT_SETTINGS}
         return PattonModel.from_backbone(backbone, identity_values=from_identity, **settings).to(model.device)
 

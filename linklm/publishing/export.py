@@ -12,14 +12,14 @@ from transformers import AutoModel, PreTrainedModel
 from modeling_patton import PattonModel
 from modeling_patton.sentence_modules import write_sentence_modules
 from modeling_patton.stock import to_stock
-from modeling_smrc import SmrcModel
 
-from ..checkpoints import is_checkpoint, is_smrc
+from ..checkpoints import is_checkpoint
 from ..encoding.embedder import Embedder
 from ..encoding.stock import fastest
 from ..network.network import Network
-from ..network.prepare import prepare
+from ..network.prepare import load_or_demo
 from ..outputs import check_output_dir, files_in, staged
+from ..smrc.embedder import SmrcEmbedder
 from .hub import Repository
 from .model_cards import export_card
 
@@ -53,16 +53,18 @@ def export(
     if output_dir.resolve() == Path(model).resolve():
         raise ValueError(f"{output_dir} is the model's own folder: choose another --output_dir.")
     check_output_dir(output_dir, overwrite)
-    network = prepare(source="python-api") if network is None else Network.load(network)
+    network = load_or_demo(network)
     if repository:
         repository.create()
 
     full = Embedder(model, bf16=False, progress=False)
-    stock, pooling, similarity = _text_encoder(model, full)
+    stock, pooling, similarity = _text_encoder(full)
     plain = Embedder(model, full.max_length, bf16=False, progress=False, loaded=fastest(stock, pooling))
     rows = np.random.default_rng(0).permutation(len(network))[:_TEXTS]
     texts = list(dict.fromkeys(network.nodes["text"][int(row)].as_py() for row in rows))
-    match = _match(torch.tensor(full.encode(texts)), torch.tensor(plain.encode(texts)), not is_smrc(model))
+    match = _match(
+        torch.tensor(full.encode(texts)), torch.tensor(plain.encode(texts)), not isinstance(full, SmrcEmbedder)
+    )
     with staged(output_dir, last="config.json") as scratch:
         stock.save_pretrained(scratch)
         full.tokenizer.save_pretrained(scratch)
@@ -74,14 +76,15 @@ def export(
     return match
 
 
-def _text_encoder(name: str | Path, full: Embedder) -> tuple[PreTrainedModel, str, str]:
+def _text_encoder(full: Embedder) -> tuple[PreTrainedModel, str, str]:
     """The stock model, its pooling and its similarity."""
-    if isinstance(full.model, PattonModel) and not is_smrc(name):
-        stock, pooling, similarity = to_stock(full.model), full.config.pooling, full.config.similarity
-    else:
-        smrc = SmrcModel.from_pretrained(name)
+    if isinstance(full, SmrcEmbedder):
+        smrc = full.smrc
         stock, pooling, similarity = AutoModel.from_config(smrc.config.text_config), smrc.config.text_pooling, "cosine"
         stock.load_state_dict({**stock.state_dict(), **smrc.text_encoder.state_dict()})
+    else:
+        assert isinstance(full.model, PattonModel)
+        stock, pooling, similarity = to_stock(full.model), full.config.pooling, full.config.similarity
     # Left out, a pooler would be drawn at random each time that the model is loaded.
     for module in (getattr(stock, "pooler", None) or nn.Identity()).modules():
         if isinstance(module, nn.Linear):

@@ -22,6 +22,7 @@ from ..encoding.embedder import Embedder
 from ..encoding.stock import load_stock
 from ..entities.vocabulary import Vocabulary
 from ..network.network import Network
+from ..seeding import fixed_seed
 from .contents import text_vectors
 from .recipes import SmrcRecipe
 
@@ -41,8 +42,7 @@ def load_text_encoder(name: str | Path, recipe: SmrcRecipe) -> tuple[PreTrainedM
         raise ValueError(f"'{name}' has a decoder too: give --model_name_or_path a text encoder.")
     if not recipe.use_language_model:
         # Each run gets the same weights, and so the same cached vectors.
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
+        with fixed_seed():
             encoder = AutoModel.from_config(copy.deepcopy(encoder.config)).eval()
     if not recipe.text_dropout:
         encoder.config.update({key: 0.0 for key, value in vars(encoder.config).items() if "dropout" in key and value})

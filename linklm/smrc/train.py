@@ -16,7 +16,7 @@ from ..encoding.stock import fastest
 from ..entities.sources import build_vocabulary
 from ..entities.vocabulary import Vocabulary
 from ..network.network import Network
-from ..network.prepare import prepare
+from ..network.prepare import load_or_demo
 from ..publishing.hub import Repository
 from ..publishing.model_cards import smrc_card
 from ..tasks.fitted import Fitted
@@ -64,7 +64,7 @@ def train_smrc(
     output_dir = Path(output_dir).expanduser()
     repository = Repository.asked_for(settings, output_dir)
     with occupying(output_dir, model_name_or_path, overwrite, settings.get("use_cpu", False)):
-        network = prepare(source="python-api") if network is None else Network.load(network)
+        network = load_or_demo(network)
         entities = {"terms": entity_terms, "tagger": entity_model, "relations": entity_relations}
         if (
             entity_terms is None

@@ -17,7 +17,7 @@ import torch
 
 from ..cache import digest
 from ..network.network import Network
-from ..network.prepare import prepare
+from ..network.prepare import load_or_demo
 from ..outputs import check_output_dir, locked, staged
 from ..plots.figures import require_matplotlib
 from ..smrc.train import train_smrc
@@ -71,10 +71,7 @@ def run_studies(
     if unknown := set(only) - set(STUDIES):
         raise ValueError(f"There is no study {unknown.pop()!r}: give --only some of {', '.join(STUDIES)}.")
     require_matplotlib()
-    folder, network = (
-        Path(output_dir).expanduser(),
-        prepare(source="python-api") if network is None else Network.load(network),
-    )
+    folder, network = Path(output_dir).expanduser(), load_or_demo(network)
     settings = {"model_name_or_path": model_name_or_path, "recipe": recipe, "max_steps": max_steps or -1}
     key = digest(settings, num_seeds, *network.nodes.columns, *network.edges, network.relations)
     with locked(folder):

@@ -34,13 +34,14 @@ class Selection:
         weights = np.exp(self.sharpness * nearness) * np.where(is_citing, self.citing_weight, 1)
         weights *= self.expected_words * sentences.max_words / (weights @ sentences.lengths)
 
-        def worth(terms: Terms, chosen: list[int]) -> NDArray:
-            rates = weights @ terms.counts
+        word_rates, pair_rates = weights @ sentences.words.counts, weights @ sentences.pairs.counts
+
+        def worth(terms: Terms, rates: NDArray, chosen: list[int]) -> NDArray:
             return terms.gains(chosen, lambda term, used: pdtrc(used, rates[term]))
 
         def score(chosen: list[int]) -> NDArray:
-            gains = worth(sentences.words, chosen) + self.pair_weight * worth(sentences.pairs, chosen)
-            return gains / sentences.lengths
+            words, pairs = worth(sentences.words, word_rates, chosen), worth(sentences.pairs, pair_rates, chosen)
+            return (words + self.pair_weight * pairs) / sentences.lengths
 
         return sentences.fill(score)
 

@@ -21,6 +21,7 @@ from modeling_smrc.training import Classifier
 
 from ..checkpoints import has_smrc_classes
 from ..encoding.smoothing import Smoothing
+from ..seeding import fixed_seed
 
 _MEMORY_FILE, _EXAMPLES_FILE = "task_memory.safetensors", "examples.parquet"
 
@@ -45,8 +46,7 @@ class Fitted:
         """With a head of the right shape that scores everything alike."""
         head: nn.Module | None = None
         if config.task == "classification" or config.evidence:
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)
+            with fixed_seed():
                 head = ClassHead(config) if config.task == "classification" else EvidenceHead(config)
             for name, weight in head.named_parameters():
                 if not name.startswith("hidden.0."):

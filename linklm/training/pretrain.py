@@ -10,7 +10,7 @@ from ..cache import digest
 from ..checkpoints import backbone_of, links_key, require_task
 from ..encoding.tokens import load_tokenizer
 from ..network.network import Network
-from ..network.prepare import prepare
+from ..network.prepare import load_or_demo
 from ..publishing.hub import Repository
 from ..publishing.model_cards import patton_card
 from .arguments import check_settings, defining_settings, shown_settings, training_arguments
@@ -64,7 +64,7 @@ def pretrain(
             and not settings
             and (model_name_or_path, recipe, max_minutes) == (DEFAULT_BACKBONE, "default", None)
         )
-        network = prepare(source="python-api") if network is None else Network.load(network)
+        network = load_or_demo(network)
         trainer = build_trainer(
             network, output_dir, model_name_or_path, tokenizer_name, recipe, max_minutes, **settings
         )

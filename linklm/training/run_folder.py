@@ -41,7 +41,7 @@ class RunFolder:
     def __init__(
         self, path: Path, fingerprint: str, overwrite: bool, repository: Repository | None = None, **notes: str | None
     ) -> None:
-        self.path, self.fingerprint, self.overwrite = path, fingerprint, overwrite
+        self.path, self.fingerprint = path, fingerprint
         self._record, self._repository = {"fingerprint": fingerprint, **notes}, repository
         ended_here, marker = not overwrite and recorded(path, "fingerprint") == fingerprint, path / _UNFINISHED_FILE
         self.finished = ended_here and (path / RESULTS_FILE).is_file()
