@@ -1,44 +1,62 @@
-"""Each command's seconds on one network, from a new process, with an empty cache and then with a filled one."""
+"""Each command's seconds on one network, by phase. They run in a user's order, and so share a cache.
+
+python benchmarks/commands.py WORK --source amazon --data_files meta_Magazine_Subscriptions.json.gz
+"""
 
 import argparse
-import shutil
-import tempfile
+import json
+import subprocess
+import sys
+import time
 from pathlib import Path
 
-from common import print_row, run_command
+from common import BACKBONES, print_row, run_command
+from phases import MARKS
 
+from linklm import Network
+
+_BOTH = "--model model --network network"
+_TRAINING = "--network network --model_name_or_path {backbone} --disable_tqdm true --overwrite"
 COMMANDS = {
-    "--help": "--help",
-    "embed": "embed {both} --output vectors.parquet",
-    "embed, one text": "embed --model {model} --text networks --output vectors.parquet",
-    "finetune, 8-shot classes": "finetune --task classification --shots 8 {both} --output_dir classes --overwrite",
-    "predict, classes": "predict --model classes --network {network} --output classes.csv",
-    "finetune, 16-shot tags": "finetune --task retrieval --shots 16 {both} --output_dir tags --overwrite",
-    "predict, tags": "predict --model tags --network {network} --output tags.csv",
-    "finetune, 32-shot links": "finetune --task links --shots 32 {both} --output_dir links --overwrite",
-    "recommend": "recommend {both} --output links.csv",
-    "evaluate": "evaluate {both}",
-    "plot, map": "plot --kind map {both} --output map.png",
-    "plot, attention": "plot --kind attention {both} --output attention.png",
-    "export": "export {both} --output_dir encoder --overwrite",
+    "prepare": "prepare {source} --output_dir network --overwrite",
+    "pretrain": f"pretrain {_TRAINING} --max_minutes 0.5 --output_dir model",
+    "embed": f"embed {_BOTH} --output vectors.parquet",
+    "recommend": f"recommend {_BOTH} --output links.csv",
+    "recommend, one text": f"recommend {_BOTH} --text networks --output links.csv",
+    "finetune": f"finetune --task classification {_BOTH} --output_dir classes --overwrite",
+    "predict": "predict --model classes --network network --output classes.csv",
+    "evaluate": f"evaluate {_BOTH}",
+    "summarize": f"summarize {_BOTH} --ids {{ids}} --output summary.csv",
+    "plot, map": f"plot --kind map {_BOTH} --output map.png",
+    "plot, attention": f"plot --kind attention {_BOTH} --output attention.png",
+    "export": f"export {_BOTH} --output_dir encoder --overwrite",
+    "train-smrc": f"train-smrc {_TRAINING} --max_minutes 0.5 --output_dir smrc",
 }
-CACHED = ("finetune", "predict", "recommend", "evaluate")
+_CALLED_ONCE = ("pretrain", "train-smrc")
 
 
 def main() -> None:
-    flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("model", type=Path, help="a pretrained checkpoint")
-    flags.add_argument("network", type=Path, help="its network, with classes, tags and a second relation")
-    places = {name: path.resolve() for name, path in vars(flags.parse_args()).items()}
-    both = "--model {model} --network {network}".format(**places)
-    print_row(["", "seconds", "again"])
-    with tempfile.TemporaryDirectory() as folder:
-        for name, command in COMMANDS.items():
-            shutil.rmtree(Path(folder, "cache"), ignore_errors=True)
-            runs = [
-                run_command(command.format(both=both, **places), folder) for _ in range(1 + name.startswith(CACHED))
-            ]
-            print_row([name, *(f"{seconds:.2g}" for seconds, _ in runs)])
+    flags = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    flags.add_argument("work", type=Path, help="a new folder. The other flags go to `prepare`, and name whole paths")
+    flags.add_argument("--backbone", default=BACKBONES["minilm"])
+    flags.add_argument("--only", nargs="+", choices=COMMANDS, default=COMMANDS)
+    args, source = flags.parse_known_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "linklm", "--help"], check=True, stdout=subprocess.DEVNULL)
+    print(f"--help: {time.perf_counter() - start:.2f} s")
+    print_row(["", "Command", *MARKS, "Its function, called again"])
+    for name in args.only:
+        ids = [] if name == "prepare" else Network.load(args.work / "network").nodes["id"][:10].to_pylist()
+        command = COMMANDS[name].format(source=" ".join(source), backbone=args.backbone, ids=" ".join(ids))
+        program = [str(Path(__file__).with_name("phases.py").resolve()), "phases.json", str(2 - (name in _CALLED_ONCE))]
+        seconds, _ = run_command(command, args.work.resolve(), program)
+        first, *again = json.loads((args.work / "phases.json").read_bytes())
+        repeated = [sum(each.values()) for each in again]
+        seconds -= sum(repeated)
+        # What no sample saw is the interpreter's own start and end.
+        first["start-up"] += seconds - sum(first.values())
+        print_row([name, *(f"{each:.1f}" for each in [seconds, *(first.get(phase, 0) for phase in MARKS), *repeated])])
 
 
 if __name__ == "__main__":

@@ -78,12 +78,10 @@ def cases(args: argparse.Namespace) -> Iterator[tuple[str, str, Network]]:
             yield backbone, name, Network.from_tables(*tables, text_columns=["title"], relations=relations)
 
 
-def run_command(command: str, folder: str) -> tuple[float, float]:
+def run_command(command: str, folder: str | Path, program: Sequence[str] = ("-m", "linklm")) -> tuple[float, float]:
     """The seconds and peak GiB of `linklm`, in a folder that holds its `cache`. What it prints goes to stderr."""
     start, environment = time.perf_counter(), {**os.environ, "LINKLM_CACHE": f"{folder}/cache"}
-    process = subprocess.Popen(
-        [sys.executable, "-m", "linklm", *command.split()], cwd=folder, env=environment, stdout=2
-    )
+    process = subprocess.Popen([sys.executable, *program, *command.split()], cwd=folder, env=environment, stdout=2)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"linklm {command} failed.")
