@@ -34,6 +34,7 @@ setup(
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "sentencex>=1.0",
+        "threadpoolctl>=3.1",
         "torch>=2.11",
         "tqdm>=4.66",
         "transformers>=5.17",

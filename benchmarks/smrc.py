@@ -22,6 +22,7 @@ from common import BACKBONES, print_row, quiet_libraries
 from smrc_baselines import MAX_LENGTH, graph_sage, text_classifier
 
 import linklm
+from dataset_scripts.tables import with_columns
 from linklm import Embedder, Network
 from linklm.entities.sources import build_vocabulary
 from linklm.metrics.rouge import rouge_scores
@@ -33,7 +34,7 @@ from linklm.summaries.baselines import BASELINES
 from linklm.summaries.groups import Group, read_groups
 from linklm.summaries.selection import Selection, nearest_first
 from linklm.summaries.summarize import with_similarities
-from linklm.tasks.summary import Scores, in_points, summarize
+from linklm.tasks.summary import Scores, in_points, means, summarize
 
 MINUTES, WORDS = 5, 250
 QUIET: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
@@ -49,7 +50,7 @@ def load_network(data: Path) -> Network:
     tables = data / "vispub/nodes.jsonl.gz", data / "vispub/edges.csv.gz"
     network = Network.from_tables(*tables, text_columns=["title", "abstract"], relations=["cites"])
     splits = np.random.default_rng(0).permutation(np.resize([*["train"] * 3, "validation", "test"], len(network)))
-    return replace(network, nodes=network.nodes.set_column(4, "split", pa.array(splits)))
+    return replace(network, nodes=with_columns(network.nodes, split=pa.array(splits)))
 
 
 @dataclass
@@ -93,10 +94,7 @@ class Benchmark:
             for name, rule in rules.items():
                 chosen = [sentences.texts[row] for row in rule(sentences, similarity)]
                 scores[name].append(rouge_scores(chosen, sentences.group.reference or ""))
-        return {
-            rule: {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
-            for rule, rows in scores.items()
-        }
+        return {rule: means(rows) for rule, rows in scores.items()}
 
     def quality(self) -> None:
         backbone, whole = Embedder(BACKBONES["minilm"], MAX_LENGTH), [self.smrc("whole", seed) for seed in self.seeds]

@@ -15,7 +15,8 @@ from .archives import SourceFiles
 from .builder import NetworkBuilder, Request, Tables
 from .limits import MAX_LITERAL_BYTES, check_size
 from .links import listed_links
-from .records import STRINGS, first_rows, node_rows, only, required, shaped, text, texts
+from .records import STRINGS, first_rows, joined, node_rows, only, required, texts
+from .tables import SCHEMAS, with_columns
 
 URLS = {
     "2014": "http://snap.stanford.edu/data/amazon/productGraph/categoryFiles/meta_{}.json.gz",
@@ -55,7 +56,7 @@ class Amazon(NetworkBuilder):
         rows = node_rows(_products(files, category, fields), co_viewed=STRINGS, co_purchased=STRINGS)
         edges = [listed_links(rows["id"], rows[name], name) for name in ("co_viewed", "co_purchased")]
         kept = first_rows(rows)
-        nodes = shaped("nodes", id=kept["id"], text=kept["text"], label=kept["label"], tags=_telling(kept["tags"]))
+        nodes = with_columns(kept.select(SCHEMAS["nodes"].names), tags=_telling(kept["tags"]))
         return Tables(nodes, pa.concat_tables(edges), counts={"repeated_nodes": len(rows) - len(nodes)})
 
 
@@ -82,10 +83,11 @@ def _product(line: str, fields: Sequence[str], paper_classes: Collection[str] | 
         classes = [[name for name in path if name.casefold() in paper_classes][:1] for path in paths]
     else:
         classes = [path[1:2] for path in paths]
-    parts = [texts(value) if isinstance(value, list) else [text(value)] for value in map(record.get, fields)]
+    values = {name: record.get(name) for name in fields}
+    parts = {name: texts(value if isinstance(value, list) else [value]) for name, value in values.items()}
     return {
         "id": product,
-        "text": " ".join(filter(None, (_plain(part) for each in parts for part in each))),
+        **joined({name: " ".join(filter(None, map(_plain, each))) for name, each in parts.items()}, fields),
         "label": only(name for found in classes for name in found),
         "tags": list(dict.fromkeys(name for path in paths for name in path)),
         "co_viewed": texts(related.get("also_viewed", record.get("also_view"))),

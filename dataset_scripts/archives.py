@@ -13,7 +13,6 @@ from typing import IO, Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from .downloads import download
 from .limits import MAX_RECORD_BYTES, check_size
 
 Record = TypeVar("Record")
@@ -104,6 +103,8 @@ class SourceFiles:
     def _files(self) -> Iterator[SourceFile]:
         for each in self._given:
             if _is_address(each):
+                from .downloads import download
+
                 with (copy := download(each)).open("rb") as stream:
                     yield from _opened(SourceFile(each, PurePosixPath(each.partition("?")[0]), stream, copy))
                 continue

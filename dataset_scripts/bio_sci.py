@@ -12,12 +12,11 @@ from tqdm.auto import tqdm
 
 from .archives import SourceFiles
 from .builder import NetworkBuilder, Request, Tables
-from .downloads import listing
 from .links import listed_links
 from .mesh import Mesh
 from .pubmed import descriptor_row, elements, jats_row, pubmed_rows
 from .records import GROUP_COLUMNS, STRINGS, cited_abstracts, joined, node_rows, table_of
-from .tables import SCHEMAS
+from .tables import SCHEMAS, with_columns
 
 FOLDERS = [
     "https://ftp.ncbi.nlm.nih.gov/pubmed/baseline/",
@@ -58,6 +57,8 @@ class BioSci(NetworkBuilder):
 
 
 def _addresses(name: str | None) -> list[str]:
+    from .downloads import listing
+
     if not name:
         raise ValueError(
             "PubMed is too large to take whole: give --name patterns of its files and PMC's, such as "
@@ -119,7 +120,7 @@ def _papers(current: pa.Table) -> pa.Table:
     of_article = articles.take(pc.index_in(pubmed["id"], articles["id"]))
     for name in ("abstract", "introduction"):
         own = pc.if_else(pc.equal(pubmed[name], ""), None, pubmed[name])
-        pubmed = pubmed.set_column(list(_COLUMNS).index(name), name, pc.coalesce(own, of_article[name]))
+        pubmed = with_columns(pubmed, **{name: pc.coalesce(own, of_article[name])})
     alone = articles.filter(pc.invert(pc.is_in(articles["id"], pubmed["id"].combine_chunks())))
     papers = pa.concat_tables([pubmed, alone])
     papers = papers.filter(_has_abstract(papers))
@@ -135,7 +136,7 @@ def _nodes(papers: pa.Table, mesh: Mesh, fields: Sequence[str]) -> Iterator[dict
         for paper in batch.to_pylist():
             headings = [paper[name] or [] for name in ("descriptors", "headings", "is_major")]
             label, tags = mesh.class_of(*headings), list(dict.fromkeys(headings[1])) or None
-            yield {"id": paper["id"], "text": joined(paper, fields), "label": label, "tags": tags}
+            yield {"id": paper["id"], **joined(paper, fields), "label": label, "tags": tags}
 
 
 def _groups(papers: pa.Table, edges: pa.Table) -> pa.Table:

@@ -39,7 +39,7 @@ class Maple(NetworkBuilder):
             found = [labels[each] for each in texts(record.get("label")) if each in labels]
             return {
                 "id": required(record, "paper"),
-                "text": joined(record, fields),
+                **joined(record, fields),
                 "label": only(name for name, is_coarse in found if is_coarse),
                 "tags": list(dict.fromkeys(name for name, _ in found)) or None,
                 "authors": texts(record.get("author")),

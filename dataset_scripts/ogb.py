@@ -14,8 +14,8 @@ from pyarrow import csv
 from .archives import SourceFile, SourceFiles
 from .builder import NetworkBuilder, Request, Tables
 from .limits import read_whole
-from .records import STRINGS, first_rows, joined, shaped, table_of
-from .tables import NODE_FLAGS, read_table
+from .records import STRINGS, first_rows, joined, node_rows, shaped
+from .tables import NODE_FLAGS, read_table, with_columns
 
 ARXIV_URLS = [
     "http://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip",
@@ -43,14 +43,13 @@ class OgbnArxiv(NetworkBuilder):
         for name, split in {"train": "train", **_HELD_OUT}.items():
             splits[files.read(f"{name}.csv", _indexes(1, len(ids)))[:, 0]] = split
 
-        def paper(line: str) -> dict[str, str]:
+        def paper(line: str) -> dict[str, Any]:
             paper, title, *abstract = line.split("\t")
-            return {"id": paper.strip(), "text": joined({"title": title, "abstract": " ".join(abstract)}, fields)}
+            return {"id": paper.strip(), **joined({"title": title, "abstract": " ".join(abstract)}, fields)}
 
-        papers = files.read("titleabs*", lambda file: table_of(file.records(paper), id=pa.string(), text=pa.string()))
+        papers = files.read("titleabs*", lambda file: node_rows(file.records(paper)))
         rows, counts = _rows_for(ids, first_rows(papers), "titleabs.tsv")
-        split = pa.array(splits, pa.string())
-        nodes = shaped("nodes", id=ids, text=rows["text"].fill_null(""), label=classes.take(labels), split=split)
+        nodes = with_columns(rows, label=classes.take(labels), split=pa.array(splits, pa.string()))
         return Tables(nodes, _citations(ids, files.read("edge.csv", _indexes(2, len(ids))), None), counts=counts)
 
 
@@ -67,14 +66,12 @@ class OgblCitation2(NetworkBuilder):
         papers = read_table("nodes", request.nodes, request.columns)
         files = SourceFiles(request.data_files or [CITATION2_URL])
         ids = files.read("nodeidx2paperid.csv", _mapping)
-        rows, counts = _rows_for(ids, first_rows(papers), "--nodes")
-        nodes = shaped("nodes", **{**dict(zip(rows.column_names, rows.columns, strict=True)), "id": ids})
+        nodes, counts = _rows_for(ids, first_rows(papers), "--nodes")
         edges, extras = [_citations(ids, files.read("edge.csv", _indexes(2, len(ids))), "train")], {}
         for name, split in _HELD_OUT.items():
             links, negatives = files.read(f"{name}.pt", lambda file: _held_out(file, ids))
             edges.append(held_out := _citations(ids, links, split))
             extras[f"negatives_{split}"] = held_out.select(["source", "target"]).append_column("negatives", negatives)
-        nodes = nodes.set_column(1, "text", nodes["text"].fill_null(""))
         return Tables(nodes, pa.concat_tables(edges), extras, counts, request.columns)
 
 
@@ -83,7 +80,7 @@ def _citations(ids: pa.Array, links: NDArray, split: str | None) -> pa.Table:
 
 
 def _rows_for(ids: pa.Array, papers: pa.Table, origin: str) -> tuple[pa.Table, dict[str, int]]:
-    """The row of `papers` for each id, which is null where there is none, and the count of those."""
+    """The row of `papers` for each id, which is blank where there is none, and the count of those."""
     rows = pc.index_in(ids, papers["id"])
     if rows.null_count == len(ids):
         raise ValueError(
@@ -91,9 +88,10 @@ def _rows_for(ids: pa.Array, papers: pa.Table, origin: str) -> tuple[pa.Table, d
             f"which has ids such as {ids[:3].to_pylist()}."
         )
     # Past 2 GB of text, `take` needs the large type, and the result must be cut up to have the usual one again.
-    large = papers.set_column(1, "text", papers["text"].cast(pa.large_string())).combine_chunks()
+    large = with_columns(papers, text=papers["text"].cast(pa.large_string())).combine_chunks()
     parts = [large.take(rows[start : start + 65536]).cast(papers.schema) for start in range(0, len(rows), 65536)]
-    return pa.concat_tables(parts), {"nodes_without_text": rows.null_count}
+    nodes = pa.concat_tables(parts)
+    return with_columns(nodes, id=ids, text=nodes["text"].fill_null("")), {"nodes_without_text": rows.null_count}
 
 
 def _mapping(file: SourceFile) -> pa.Array:

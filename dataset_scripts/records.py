@@ -41,8 +41,10 @@ def required(record: Mapping[str, Any], key: str) -> str:
     return value
 
 
-def joined(record: Mapping[str, Any], fields: Sequence[str]) -> str:
-    return " ".join(texts([record.get(name) for name in fields]))
+def joined(record: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """A node's `text` and `title_length`."""
+    parts = [text(record.get(name)) for name in fields]
+    return {"text": " ".join(filter(None, parts)), "title_length": len(parts[0]) or None if parts[1:] else None}
 
 
 def only(names: Iterable[str]) -> str | None:

@@ -20,6 +20,7 @@ SCHEMAS = {
             "tags": pa.list_(pa.string()),
             "split": pa.string(),
             "entities": pa.list_(pa.string()),
+            "title_length": pa.int32(),
         }
     ),
     "edges": pa.schema(dict.fromkeys(["source", "target", "relation", "split"], pa.string())),
@@ -64,6 +65,11 @@ NODE_FLAGS = (
 )
 
 
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """`table` with other values in some of its columns."""
+    return pa.table({name: columns.get(name, table[name]) for name in table.column_names})
+
+
 def read_table(table: str, data: Any, columns: Columns) -> pa.Table:
     """Give `data` the columns of `SCHEMAS[table]`, without its empty rows.
 
@@ -99,14 +105,15 @@ def read_parts(
             read_selected(part, origin_of(table, data), required, encoding, select, schema), schema
         )
         if split is not None and "split" in schema.names:
-            rows = rows.set_column(schema.names.index("split"), "split", rows["split"].fill_null(split))
+            rows = with_columns(rows, split=rows["split"].fill_null(split))
         parts.append(rows)
     return pa.concat_tables(parts)
 
 
 def _select_nodes(cells: Cells, columns: Columns) -> duckdb.DuckDBPyRelation:
     node_id = cells.text(cells.require(columns.id_column, "id_column"))
-    texts = ", ".join(cells.text(cells.require(name, "text_columns")) for name in columns.text_columns)
+    texts = [cells.text(cells.require(name, "text_columns")) for name in columns.text_columns]
+    title_length = f"length({texts[0]})" if len(texts) > 1 else "NULL"
     label = cells.text(cells.optional(columns.label_column, "label"))
     tags = cells.tags(cells.optional(columns.tags_column, "tags"), columns.tag_separator)
     split = cells.text(cells.find("split"))
@@ -114,8 +121,9 @@ def _select_nodes(cells: Cells, columns: Columns) -> duckdb.DuckDBPyRelation:
     references = cells.tags(columns.references_column and cells.find(columns.references_column), columns.link_separator)
     shared = cells.tags(columns.link_by and cells.find(columns.link_by), columns.link_separator, commas_part=False)
     selected = (
-        f"{node_id} AS id, concat_ws(' ', {texts}) AS text, {label} AS label, {tags} AS tags, {split} AS split, "
-        f'{entities} AS entities, {references} AS "references", {shared} AS shared'
+        f"{node_id} AS id, concat_ws(' ', {', '.join(texts)}) AS text, {label} AS label, {tags} AS tags, "
+        f"{split} AS split, {entities} AS entities, {title_length} AS title_length, "
+        f'{references} AS "references", {shared} AS shared'
     )
     return cells.relation.project(selected).filter("id IS NOT NULL OR text <> ''")
 

@@ -4,22 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .encoding.embed import embed
-    from .encoding.embedder import Embedder
-    from .network.network import Network
-    from .network.prepare import prepare
-    from .plots.plot import plot
-    from .publishing.export import export
-    from .smrc.collator import PaperCollator
-    from .smrc.train import train_smrc
-    from .studies.run import run_studies
-    from .summaries.summarize import summarize
-    from .tasks.evaluate import evaluate
-    from .tasks.finetune import finetune
-    from .tasks.predict import predict
-    from .tasks.recommend import recommend
-    from .training.collator import LinkCollator
-    from .training.pretrain import pretrain
+    from .encoding.embed import embed as embed
+    from .encoding.embedder import Embedder as Embedder
+    from .network.network import Network as Network
+    from .network.prepare import prepare as prepare
+    from .plots.plot import plot as plot
+    from .publishing.export import export as export
+    from .smrc.collator import PaperCollator as PaperCollator
+    from .smrc.train import train_smrc as train_smrc
+    from .studies.run import run_studies as run_studies
+    from .summaries.summarize import summarize as summarize
+    from .tasks.evaluate import evaluate as evaluate
+    from .tasks.finetune import finetune as finetune
+    from .tasks.predict import predict as predict
+    from .tasks.recommend import recommend as recommend
+    from .training.collator import LinkCollator as LinkCollator
+    from .training.pretrain import pretrain as pretrain
 
 _MODULE_OF = {
     "Embedder": ".encoding.embedder",
@@ -39,24 +39,7 @@ _MODULE_OF = {
     "summarize": ".summaries.summarize",
     "train_smrc": ".smrc.train",
 }
-__all__ = [
-    "Embedder",
-    "LinkCollator",
-    "Network",
-    "PaperCollator",
-    "embed",
-    "evaluate",
-    "export",
-    "finetune",
-    "plot",
-    "predict",
-    "prepare",
-    "pretrain",
-    "recommend",
-    "run_studies",
-    "summarize",
-    "train_smrc",
-]
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:

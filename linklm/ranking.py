@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .encoding.hardware import all_products
 from .metrics import Places
 from .network.graph import Graph
 from .network.network import Network
@@ -44,7 +45,7 @@ def by_similarity(vectors: Tensor, candidates: NDArray | None = None) -> LinkSco
 
     def score(sources: NDArray) -> NDArray:
         rows = sources if candidates is None else candidates.searchsorted(sources)
-        return (vectors[torch.from_numpy(rows)] @ vectors.T).numpy()
+        return all_products(vectors[torch.from_numpy(rows)], vectors).numpy()
 
     return score
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .encoding.hardware import all_products
 from .network.graph import NO_NODE, Graph
 
 _SCORES_A_CHUNK = 2**26
@@ -37,7 +38,7 @@ class Search:
             found = np.take_along_axis(near, (near == NO_NODE).argsort(1, kind="stable")[:, :count], 1)
         short = np.flatnonzero(found[:, -1] == NO_NODE)
         for rows in np.array_split(short, len(short) * len(self.candidates) // _SCORES_A_CHUNK + 1):
-            scores = self.vectors[sources[rows]] @ self.candidates.T
+            scores = all_products(self.vectors[sources[rows]], self.candidates)
             self.known.hide(scores.numpy(), sources[rows])
             best = scores.topk(min(count, len(self.candidates)))
             found[rows, : len(self.candidates)] = best.indices.masked_fill(best.values.isinf(), NO_NODE).numpy()

@@ -48,7 +48,13 @@ def write_table(table: pa.Table, path: Path) -> None:
             # Vectors neither repeat nor compress.
             pq.write_table(table, scratch / path.name, use_dictionary=False, compression="none", row_group_size=65536)
             return
+        cells = "*"
         if path.suffix.lower() == ".csv":
+            # DuckDB's own spelling of a list of texts is no JSON.
+            cells = ", ".join(
+                f'to_json("{name}") AS "{name}"' if column.type == pa.list_(pa.string()) else f'"{name}"'
+                for name, column in zip(table.column_names, table.columns, strict=True)
+            )
             columns = [
                 pc.replace_substring_regex(column, _FORMULA, r"'\1") if column.type == pa.string() else column
                 for column in table.columns
@@ -57,5 +63,6 @@ def write_table(table: pa.Table, path: Path) -> None:
         with duckdb.connect() as connection:
             connection.execute("SET enable_progress_bar = false").register("results", table)
             connection.execute(
-                f"COPY results TO ? (FORMAT {_TEXT_FORMATS[path.suffix.lower()]})", [str(scratch / path.name)]
+                f"COPY (SELECT {cells} FROM results) TO ? (FORMAT {_TEXT_FORMATS[path.suffix.lower()]})",
+                [str(scratch / path.name)],
             )

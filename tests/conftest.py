@@ -7,8 +7,18 @@ import torch
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 import linklm
+from linklm.encoding.encoder import Encoder
 
 WORDS = [f"w{number}" for number in range(120)]
+
+
+@pytest.fixture
+def encoded(monkeypatch, tmp_path_factory):
+    """How many vectors each call of the encoder gives, starting from an empty cache."""
+    monkeypatch.setenv("LINKLM_CACHE", str(tmp_path_factory.mktemp("cache")))
+    sizes, embed = [], Encoder.embed
+    monkeypatch.setattr(Encoder, "embed", lambda *args: sizes.append(len(vectors := embed(*args))) or vectors)
+    return sizes
 
 
 @pytest.fixture(scope="session")

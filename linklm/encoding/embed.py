@@ -12,6 +12,8 @@ from ..network.network import Network
 from ..network.queries import find_queries
 from ..table_files import check_table_path, deliver
 from .embedder import Embedder
+from .smoothing import Smoothing
+from .vectors import NetworkVectors
 
 
 def embed(
@@ -46,7 +48,12 @@ def embed(
         raise ValueError("Give --network, --new_nodes or both, or else --text alone.")
     check_table_path(output)
     queries = find_queries(network, None, texts, new_nodes, new_edges, columns)
-    vectors = Embedder(model, max_length, bf16, use_cpu).encode_network(queries.network, queries.nodes, smoothing)
+    embedder = Embedder(model, max_length, bf16, use_cpu)
+    if queries.network is queries.base:
+        step = Smoothing.of(embedder.config) if smoothing else Smoothing()
+        vectors = NetworkVectors.for_queries(embedder, queries).whole(step).numpy()
+    else:
+        vectors = embedder.encode_network(queries.network, queries.nodes, smoothing)
     embeddings = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     table = pa.table({"id": queries.network.nodes["id"].take(queries.nodes), "embedding": embeddings})
     return deliver(table, output if processes.is_main() else None)

@@ -97,6 +97,11 @@ class Embedder:
             return self.encoder.embed(self.tokenize(texts.filter(read)).spread(read), graph, nodes)
         return self.encoder.embed(self.tokenize(texts), graph, nodes)
 
+    @property
+    def reads_one_hop(self) -> bool:
+        """Whether the links change `encode_nodes` by a node's own neighbours, and in no other way."""
+        return self.config.use_graph_attention
+
     def content_key(self, network: Network) -> str:
         """A hash of what is read from the node table."""
         return digest(network.nodes["id"], network.nodes["text"])

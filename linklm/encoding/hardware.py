@@ -39,6 +39,13 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if dtype != torch.float32 else None, enabled=dtype != torch.float32)
 
 
+def all_products(first: Tensor, second: Tensor) -> Tensor:
+    """`first @ second.T`, for fp32 on the host. On an AMD CPU, oneDNN is up to four times as fast as torch's MKL."""
+    if torch.backends.mkldnn.is_available() and len(first) and len(second):
+        return torch.ops.mkldnn._linear_pointwise(first, second, None, "none", [], "")
+    return first @ second.T
+
+
 def scratch_tensor(shape: tuple[int, ...], dtype: torch.dtype, folder: str | Path | None = None) -> Tensor:
     """An uninitialised tensor. A large one is mapped to a nameless file in `folder`, which fills as it is written."""
     size = math.prod(shape) * dtype.itemsize

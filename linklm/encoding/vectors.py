@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..cache import cached, digest
+from ..cache import cached, digest, stored
 from ..network.graph import Graph
 from ..network.network import Network
 from ..network.queries import Queries
 from .embedder import Embedder
+from .hardware import scratch_tensor
 from .smoothing import Smoothing
 
 
@@ -53,17 +54,28 @@ class NetworkVectors:
                 self._whole[smoothing] = computed["vectors"]
         return self._whole[smoothing]
 
-    def key(self, smoothing: Smoothing) -> str:
-        """What the cache knows the whole by."""
+    def key(self, smoothing: Smoothing, links: NDArray | None = None) -> str:
+        """What the cache knows the whole by, or the whole under other `links`."""
+        links = self.links if links is None else links
         # A model without graph attention has the same vectors under any links.
         uses_links = smoothing.weights or self.embedder.config.use_graph_attention
-        return digest(self.embedder.fingerprint, self.texts_key, self.links if uses_links else None, smoothing)
+        return digest(self.embedder.fingerprint, self.texts_key, links if uses_links else None, smoothing)
 
     def of(self, nodes: NDArray, smoothing: Smoothing) -> Tensor:
         """The vectors of `nodes`. New documents with no links need none of the network's."""
         if self.base is None or smoothing in self._whole:
             return self.whole(smoothing)[nodes]
         return smoothing.apply(self._own_vectors, self.graph, self.network.nodes["id"], nodes)
+
+    def of_few(self, nodes: NDArray) -> Tensor:
+        """The vectors that `embed` gives `nodes`. The whole is only computed if they depend on most of it."""
+
+        def own_vectors(needed: NDArray) -> Tensor:
+            if 2 * len(needed) > len(self.network) or stored(self.key(Smoothing())) is not None:
+                return self.whole(Smoothing())[needed]
+            return self._encode(needed)
+
+        return Smoothing.of(self.embedder.config).apply(own_vectors, self.graph, self.network.nodes["id"], nodes)
 
     def of_texts(self, texts: Sequence[str]) -> Tensor:
         """Texts that are no nodes, such as the names of classes or tags, each alone."""
@@ -80,9 +92,17 @@ class NetworkVectors:
 
     def _compute(self, smoothing: Smoothing) -> Tensor:
         nodes = np.arange(len(self.network))
-        if smoothing == Smoothing():
-            return self._encode(nodes)
-        return smoothing.apply(lambda _: self.whole(Smoothing()), self.graph, self.network.nodes["id"], nodes)
+        if smoothing != Smoothing():
+            return smoothing.apply(lambda _: self.whole(Smoothing()), self.graph, self.network.nodes["id"], nodes)
+        # With and without the held-out links, most nodes have the same neighbours, and so the same vector.
+        for splits in [("train",), ()] * self.embedder.reads_one_hop:
+            links = self.network.links(*splits)
+            if (known := stored(self.key(smoothing, links))) is not None:
+                changed = self.graph.differing(Graph(links, len(nodes)))
+                vectors = scratch_tensor(tuple(known["vectors"].shape), torch.float32).copy_(known["vectors"])
+                vectors[changed] = self._encode(changed)
+                return vectors
+        return self._encode(nodes)
 
     def _own_vectors(self, nodes: NDArray) -> Tensor:
         assert self.base is not None

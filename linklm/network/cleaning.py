@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dataset_scripts.tables import with_columns
+
 from .edges import NO_SPLIT, SPLITS, TEST, TRAIN, VALIDATION, Edges
 from .graph import pair_keys
 
@@ -25,9 +27,7 @@ def clean_nodes(nodes: pa.Table, origin: str) -> pa.Table:
     if nodes["id"].null_count:
         text = nodes.filter(pc.is_null(nodes["id"]))["text"][0].as_py()
         raise ValueError(f"{origin}: the row with the text {text[:60]!r} has no id. Give it one, or remove it.")
-    nodes = nodes.set_column(
-        nodes.column_names.index("split"), "split", name_splits(read_splits(nodes["split"], origin))
-    )
+    nodes = with_columns(nodes, split=name_splits(read_splits(nodes["split"], origin)))
     first = positions_in(nodes["id"], nodes["id"])
     repeated = first != np.arange(len(nodes))
     if not repeated.any():

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dataset_scripts.cells import MissingColumnError, origin_of
 from dataset_scripts.links import listed_links
-from dataset_scripts.tables import SCHEMAS, Columns, read_nodes, read_table
+from dataset_scripts.tables import SCHEMAS, Columns, read_nodes, read_table, with_columns
 
 from .cleaning import clean_edges, clean_nodes, positions_in
 from .edges import TRAIN
@@ -46,7 +45,7 @@ def add_documents(network: Network, nodes: Any, edges: Any, columns: Columns) ->
         return network
 
     # A link that names no relation is taken for one of the network's own.
-    table = table.set_column(2, "relation", pc.fill_null(table["relation"], network.relations[0]))
+    table = with_columns(table, relation=table["relation"].fill_null(network.relations[0]))
     links, names, dropped = clean_edges(table, network.nodes["id"], origin)
     if unknown := [name for name in names if name not in network.relation_names]:
         raise ValueError(f"{origin}: the network has no relation {unknown[0]!r}. Use one of {network.relation_names}.")

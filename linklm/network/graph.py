@@ -52,6 +52,10 @@ class Graph:
             return np.zeros(keys.shape, bool)
         return self._keys.take(self._keys.searchsorted(keys), mode="clip") == keys
 
+    def differing(self, other: "Graph") -> NDArray:
+        """The sorted nodes whose neighbours are not the same in `other`."""
+        return np.unique(np.setxor1d(self._keys, other._keys, assume_unique=True) >> 32)
+
     def hide(self, scores: NDArray, sources: NDArray, candidates: NDArray | None = None) -> None:
         """Set `[sources, candidates]` to -inf where a source meets itself or one of its links.
 

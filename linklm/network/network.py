@@ -26,7 +26,7 @@ class Network:
     """Nodes are known by their row in `nodes`. Make one with `from_tables`, `load` or `linklm.prepare`.
 
     Args:
-        nodes: `id`, `text`, `label`, `tags`, `split`, `entities`, and `new`, true where all links are held out.
+        nodes: the columns of `SCHEMAS`, and `new`, true where all links are held out.
         relation_names: what `edges.relation` counts in.
         relations: the network's own relations. Links of the others never serve as neighbours.
         dropped: counts of the rows that were left out.

@@ -54,7 +54,7 @@ def prepare(
     if output_dir is not None:
         network.save(output_dir, overwrite)
     if repository:
-        storage.upload(network, repository)
+        storage.upload(network, repository, output_dir)
     return network
 
 

@@ -16,7 +16,7 @@ from huggingface_hub.errors import HFValidationError
 
 from dataset_scripts.tables import Columns
 
-from ..outputs import check_output_dir, files_in, staged
+from ..outputs import check_output_dir, staged
 from ..publishing.hub import Repository
 from .card import network_card
 from .cleaning import name_splits, positions_in, read_splits
@@ -56,11 +56,14 @@ def write(network: "Network", folder: Path, overwrite: bool) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def upload(network: "Network", repository: Repository) -> None:
+def upload(network: "Network", repository: Repository, saved_in: str | Path | None = None) -> None:
     earlier = repository.read_json(_MANIFEST)
-    with tempfile.TemporaryDirectory() as folder:
-        write(network, Path(folder), False)
-        repository.upload(Path(folder), files_in(Path(folder)), _files_of(earlier) if earlier else [])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(saved_in or scratch)
+        if saved_in is None:
+            write(network, folder, False)
+        files = ["README.md", _MANIFEST, *_files_of(json.loads((folder / _MANIFEST).read_bytes()))]
+        repository.upload(folder, files, _files_of(earlier) if earlier else [])
 
 
 def read(name: str | Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from modeling_patton import PattonModel
 
 from ..encoding.embedder import Embedder
+from ..encoding.hardware import autocast
 from ..network.graph import Graph, index_distinct
 from ..network.network import Network
 from ..seeding import fixed_seed
@@ -32,6 +33,7 @@ def untrained(model: PattonModel, backbone: str) -> PattonModel:
 def attention_shares(embedder: Embedder, network: Network, graph: Graph, nodes: NDArray) -> NDArray:
     """`[layers, 1 + tokens]`: the mean over heads and queries, and then over the nodes that have such a token."""
     sums, counts = np.zeros((embedder.config.num_hidden_layers, 1 + _TOKENS_SHOWN)), np.zeros(1 + _TOKENS_SHOWN)
+    model = embedder.encoder.model
     for batch in np.split(nodes, range(_BATCH, len(nodes), _BATCH)):
         distinct, index = index_distinct(graph.neighbors(batch, embedder.config.num_neighbors))
         own, others = (
@@ -39,8 +41,9 @@ def attention_shares(embedder: Embedder, network: Network, graph: Graph, nodes: 
             for rows in (batch, distinct)
         )
         neighbors = {"neighbor_input_ids": others[0], "neighbor_attention_mask": others[1]}
-        output = embedder.model(*own, **neighbors, neighbor_index=torch.from_numpy(index), output_attentions=True)
-        weights = torch.stack(output.attentions)[..., : 1 + _TOKENS_SHOWN].cpu()
+        with autocast(model.device, embedder.dtype):
+            output = model(*own, **neighbors, neighbor_index=torch.from_numpy(index), output_attentions=True)
+        weights = torch.stack([each[..., : 1 + _TOKENS_SHOWN] for each in output.attentions]).float().cpu()
         shown = weights.shape[-1]
         sums[:, :shown] += (weights.mean(2).sum(2) / own[1].sum(1, keepdim=True)).sum(1).numpy()
         counts[:shown] += [len(batch), *own[1][:, :_TOKENS_SHOWN].sum(0).tolist()]

@@ -10,6 +10,7 @@ from modeling_patton import PattonModel
 
 from ..checkpoints import backbone_of, is_checkpoint, is_patton
 from ..encoding.embedder import Embedder
+from ..encoding.vectors import NetworkVectors
 from ..network.network import Network
 from ..network.queries import rows_of
 from ..table_files import check_table_path, deliver
@@ -51,17 +52,19 @@ def plot(
     backbone = str(before) if before else backbone_of(model) if is_checkpoint(model) else None
     if is_checkpoint(model) and backbone is None:
         raise ValueError(f"'{model}' does not say which backbone it started from: give it with --before.")
-    graph = network.graph()
-    eligible = np.arange(len(network)) if kind == "map" else np.flatnonzero(graph.degrees)
+    vectors = NetworkVectors(embedder, network, network.links())
+    eligible = np.arange(len(network)) if kind == "map" else np.flatnonzero(vectors.graph.degrees)
     sample = np.random.default_rng(0).permutation(eligible)[: max_nodes or _USUAL_NODES[kind]]
     rows = np.sort(sample if ids is None else rows_of(ids, network))
     if not len(rows):
         raise ValueError("There is nothing to draw: give --ids at least one id.")
 
     if kind == "map":
-        models = {"before": Embedder(backbone, embedder.max_length, bf16, use_cpu)} if backbone else {}
-        models["after" if backbone else "without"] = embedder
-        stages = {stage: node_map.layout(each.encode_network(network, rows)) for stage, each in models.items()}
+        sides = {"without": vectors}
+        if backbone:
+            start = Embedder(backbone, embedder.max_length, bf16, use_cpu)
+            sides = {"before": NetworkVectors(start, network, vectors.links), "after": vectors}
+        stages = {stage: node_map.layout(each.of_few(rows).numpy()) for stage, each in sides.items()}
         nodes = network.nodes.filter(np.isin(np.arange(len(network)), rows))
         table = node_map.as_table(nodes, stages)
         if path and ending in (*ENDINGS, ".html"):
@@ -71,7 +74,9 @@ def plot(
         if not (backbone and is_patton(model) and isinstance(trained, PattonModel) and trained.graph_attention):
             raise ValueError(f"'{model}' has no graph attention: give --model a PATTON checkpoint that has it.")
         models = {"before": embedder.using(attention.untrained(trained, backbone)), "after": embedder}
-        stages = {stage: attention.attention_shares(each, network, graph, rows) for stage, each in models.items()}
+        stages = {
+            stage: attention.attention_shares(each, network, vectors.graph, rows) for stage, each in models.items()
+        }
         names = attention.token_names(embedder, network, rows)
         table = attention.as_table(names, stages)
         if path and ending in ENDINGS:

@@ -31,6 +31,8 @@ from .contents import entity_graphs, text_vectors
 class SmrcEmbedder(Embedder):
     """`Embedder` gives one of these for an SMRC² checkpoint. It runs the model a layer at a time over the network."""
 
+    reads_one_hop = False
+
     def __init__(
         self,
         model: str | Path,
@@ -58,11 +60,18 @@ class SmrcEmbedder(Embedder):
 
     def _adopt(self, smrc: SmrcModel, text: Embedder) -> None:
         self.smrc, self.text, self.vocabulary = smrc.to(text.model.device), text, Vocabulary.of(smrc.config)
-        self.model, self.tokenizer, self.max_length = text.model, text.tokenizer, text.max_length
-        self.dtype, self.progress = text.dtype, text.progress
+        self.model, self.tokenizer, self.dtype, self.progress = text.model, text.tokenizer, text.dtype, text.progress
         # This is what the tasks need to know of it: its vectors' width, and that they depend on the links.
         self.config = copy.deepcopy(text.config)
         self.config.update({"hidden_size": smrc.config.vector_size, "use_graph_attention": True, "similarity": "dot"})
+
+    @property
+    def max_length(self) -> int:
+        return self.text.max_length
+
+    @max_length.setter
+    def max_length(self, length: int) -> None:
+        self.text.max_length = length
 
     def encode(self, texts: Sequence[str] | pa.ChunkedArray) -> NDArray[np.float32]:
         queries = find_queries(None, None, texts, None, None, {})

@@ -66,13 +66,6 @@ def train_smrc(
     with occupying(output_dir, model_name_or_path, overwrite, settings.get("use_cpu", False)):
         network = load_or_demo(network)
         entities = {"terms": entity_terms, "tagger": entity_model, "relations": entity_relations}
-        if (
-            entity_terms is None
-            and entity_model is None
-            and "terms" in network.extras
-            and settings.get("use_entities", True)
-        ):
-            entities["terms"] = network.extras["terms"]
         trainer = build_trainer(network, output_dir, model_name_or_path, recipe, max_minutes, entities, **settings)
         notes = {"backbone": backbone_of(model_name_or_path), "links": links_key(network)}
         run = RunFolder(output_dir, _fingerprint(trainer, settings, max_minutes), overwrite, repository, **notes)
@@ -101,8 +94,11 @@ def build_trainer(
     """
     chosen = SmrcRecipe.named(recipe, **{name: settings.pop(name) for name in SMRC_SETTINGS & set(settings)})
     check_settings(settings, max_minutes)
-    if not chosen.use_entities and any(value is not None for value in (entities or {}).values()):
+    entities = {name: value for name, value in (entities or {}).items() if value is not None}
+    if entities and not chosen.use_entities:
         raise ValueError("--use_entities is false: leave out the --entity_ flags.")
+    if "tagger" not in entities:
+        entities.setdefault("terms", network.extras.get("terms"))
     args = training_arguments(output_dir, training_defaults(recipe, chosen, len(network)), settings)
     if whole_batch_size(args) < 2:
         raise ValueError("--per_device_train_batch_size counts papers, and a link needs two: use 2 or more.")
@@ -113,7 +109,7 @@ def build_trainer(
     # The tokenizer is saved with the model, so that `truncation=True` cuts texts as training did.
     text.max_length = text.tokenizer.model_max_length = min(chosen.max_length, text.config.max_position_embeddings)
     vocabulary = (
-        build_vocabulary(network.nodes, **entities or {}, use_cpu=args.use_cpu) if chosen.use_entities else Vocabulary()
+        build_vocabulary(network.nodes, **entities, use_cpu=args.use_cpu) if chosen.use_entities else Vocabulary()
     )
 
     labels = Labels.of(network, args.seed)

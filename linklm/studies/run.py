@@ -46,6 +46,7 @@ MASK_RATIOS = (0.1, 0.2, 0.3)
 STUDIES = ("tasks", "steps", "shots", "cost", "smrc", "masking")
 _SHOTS, _COST_STEPS, _RECORD = (2, 4, 8, 16, 32), 10, "studies.json"
 _MAIN_SCORES = ("link_mrr", "macro_f1", "accuracy", "recall@50", "ndcg@10", "mrr")
+_AT_START = ("backbone, same head", "backbone, same smoothing")
 _QUIET: dict[str, Any] = {"disable_tqdm": True}
 Rows = list[dict[str, Any]]
 
@@ -119,7 +120,7 @@ class _Runner:
 
     def steps(self) -> Rows:
         models = {int(each.name.partition("-")[2]): each for each in checkpoints_in(self._patton("whole"))}
-        start = [row for row in self._scores("whole", self._patton("whole")) if row["system"] == "backbone, same head"]
+        start = [row for row in self._scores("whole", self._patton("whole")) if row["system"] in _AT_START]
         return [{"steps": 0, **row, "system": "model"} for row in start] + [
             {"steps": step, **row}
             for step, model in models.items()

@@ -66,8 +66,16 @@ def network_group(network: Network, ids: Sequence[str]) -> tuple[Group, NDArray]
     rows = rows_of(ids, network)
     if not len(rows):
         raise ValueError("The group is empty: give --ids at least one id.")
-    names, texts = (network.nodes[column].take(rows).to_pylist() for column in ("id", "text"))
+    papers = [network.nodes.slice(row, 1).to_pylist()[0] for row in rows]
+    names, texts = [paper["id"] for paper in papers], [_body(paper) for paper in papers]
     return Group(",".join(names), names, texts), rows
+
+
+def _body(paper: dict[str, Any]) -> str:
+    """Without a title that has no full stop, which would run on into the first sentence."""
+    length = paper.get("title_length") or 0
+    title, rest = paper["text"][:length], paper["text"][length:].strip()
+    return rest if len(title) < len(rest) and not title.endswith(".") else paper["text"]
 
 
 def as_network(groups: Sequence[Group]) -> Network:

@@ -16,10 +16,11 @@ from tqdm.auto import tqdm
 from modeling_smrc.modeling_smrc import pool_groups
 
 from ..encoding.embedder import Embedder
+from ..encoding.vectors import NetworkVectors
 from ..network.network import Network
 from ..table_files import check_table_path, deliver
 from ..tasks.report import check_report_path, describe_report, write_report
-from ..tasks.summary import Scores
+from ..tasks.summary import Scores, means
 from .groups import Group, as_network, network_group, read_groups
 from .selection import Selection, nearest_first
 from .sentences import Sentences
@@ -85,11 +86,8 @@ def summarize(
             scored.append(_beside_baselines(sentences, chosen))
     summaries = deliver(pa.Table.from_pylist(records, _SCHEMA), output)
     if scored:
-        means = {
-            system: {name: float(np.mean([each[system][name] for each in scored])) for name in names}
-            for system, names in scored[0].items()
-        }
-        result = {"examples": len(scored), "shots": None, "scores": means}
+        by_system = {system: means([each[system] for each in scored]) for system in scored[0]}
+        result = {"examples": len(scored), "shots": None, "scores": by_system}
         report = {"split": "reference", "tasks": {f"summaries of at most {max_words} words": result}, "notes": []}
         write_report(report, scores)
         # Without an output file, the command prints the summaries, which must stay one table.
@@ -107,7 +105,10 @@ def with_similarities(
     """
     for start in range(0, len(groups), _GROUPS_A_CHUNK):
         chunk = groups[start : start + _GROUPS_A_CHUNK]
-        papers = torch.from_numpy(embedder.encode_network(*within or (as_network(chunk), None)))
+        if within:
+            papers = NetworkVectors(embedder, within[0], within[0].links()).of_few(within[1])
+        else:
+            papers = torch.from_numpy(embedder.encode_network(as_network(chunk)))
         owners = np.repeat(np.arange(len(chunk)), [len(group.ids) for group in chunk])
         # A paper with no text says nothing of its group, and goes to a spare one.
         owners[[not text for group in chunk for text in group.texts]] = len(chunk)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dataset_scripts.cells import MissingColumnError, origin_of
+from dataset_scripts.links import flattened
 from dataset_scripts.tables import Columns, read_table
 
 from ..network.cleaning import positions_in
@@ -23,11 +22,9 @@ def read_candidates(data: Any, queries: Queries, encoding: str) -> tuple[NDArray
     except MissingColumnError as error:
         raise ValueError(f"{origin}: no column 'id'. {layout}") from error
     single = table.filter(table["label"].is_valid())
-    lengths = pc.fill_null(pc.list_value_length(table["tags"]), 0).to_numpy()
-    ids = pa.chunked_array(
-        [*single["id"].chunks, *table["id"].take(np.arange(len(table)).repeat(lengths)).chunks], pa.string()
-    )
-    labels = pa.chunked_array([*single["label"].chunks, *pc.list_flatten(table["tags"]).chunks], pa.string())
+    tagged, tags = flattened(table["id"], table["tags"])
+    ids = pa.chunked_array([*single["id"].chunks, *tagged.chunks], pa.string())
+    labels = pa.chunked_array([*single["label"].chunks, *tags.chunks], pa.string())
     if not len(labels):
         raise ValueError(f"{origin}: no candidates. {layout}")
     places = positions_in(ids, queries.names)

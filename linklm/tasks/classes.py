@@ -104,13 +104,15 @@ class Classification(NodeTask):
         """A logistic probe, whose strength is chosen on the validation examples."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
+        from threadpoolctl import threadpool_limits
 
         inputs = vectors.whole(step).numpy()
 
         def scores(probe: LogisticRegression, nodes: NDArray) -> Scores:
             return classification_scores(probe.predict(inputs[nodes]), self.classes[nodes])
 
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # NumPy and SciPy each have a pool of threads. Taking turns, they make a fit up to 15 times as slow.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "blas"):
             probes = [
                 LogisticRegression(C=strength).fit(inputs[examples.train], self.classes[examples.train])
                 for strength in _PROBE_STRENGTHS[: None if len(examples.validation) else 1]

@@ -48,8 +48,10 @@ class Comparison:
         rankers["model"] = by_similarity(self.model.whole(step))
         if step.weights:
             rankers["model, no smoothing"] = by_similarity(self.model.whole(Smoothing()))
-        if self.split == "test" and "backbone" in self.encoders:
-            rankers["backbone, recommend"] = self._recommender(self._with_heads["backbone, same head"])
+        if backbone := self._with_heads.get("backbone, same head"):
+            if self.split == "test":
+                rankers["backbone, recommend"] = self._recommender(backbone)
+            rankers["backbone, same smoothing"] = by_similarity(backbone.whole(step))
         rankers |= {name: by_similarity(vectors.whole(step)) for name, (vectors, step) in self._plain.items()}
         if self.simple:
             rankers |= {

@@ -69,7 +69,10 @@ class HeadTraining:
 
         with tempfile.TemporaryDirectory() as folder, torch.enable_grad(), processes.apart():
             args = TrainingArguments(folder, **chosen)
-            TaskTrainer(head, args, collate, rows[:num_train], rows[num_train:], penalty).train()
+            trainer = TaskTrainer(head, args, collate, rows[:num_train], rows[num_train:], penalty)
+            # A new trainer has nothing to free, and its search for garbage takes three times as long as the training.
+            trainer.accelerator.free_memory = lambda: None
+            trainer.train()
 
     def run_on_evidence(self, head: EvidenceHead, inputs: dict[str, Tensor], num_train: int) -> None:
         """Standardise the evidence, and train. The fewer the examples, the nearer the weights stay to their start."""

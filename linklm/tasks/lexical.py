@@ -1,27 +1,29 @@
 """Matching texts against names, such as tags', by their words."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from ..words import WORD, singular
 
 # Lucene's values.
 _K1, _B = 1.2, 0.75
-
-
-def _words(text: str) -> list[str]:
-    """Lower case, without the ending of an English plural, and without English stop words."""
-    return [singular(word) for word in WORD.findall(text.casefold()) if word not in ENGLISH_STOP_WORDS]
+_singular = lru_cache(2**16)(singular)
 
 
 class NameMatcher:
-    """Scores texts against `names`. Each method gives a sparse `[texts, names]`."""
+    """Scores texts against `names`, without English stop words or plurals, as a sparse `[texts, names]`."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._counter = CountVectorizer(analyzer=_words, dtype=np.float32)
+        # It takes half a second to import, and classes need no matcher.
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+        def words(text: str) -> list[str]:
+            return [_singular(word) for word in WORD.findall(text.casefold()) if word not in ENGLISH_STOP_WORDS]
+
+        self._counter = CountVectorizer(analyzer=words, dtype=np.float32)
         # The last text keeps the vocabulary from being empty.
         counts = csr_array(self._counter.fit_transform([*names, "word"]))[:-1]
         self.own_words = counts.sign()

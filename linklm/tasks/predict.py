@@ -58,16 +58,13 @@ def predict(
     check_table_path(output)
     check_top_k(top_k)
     remedy = "give --model the --output_dir of `linklm finetune` for classification, retrieval or reranking"
-    if is_smrc(model) and not has_smrc_classes(model):
+    if not is_smrc(model):
+        require_task(model, ["classification", "retrieval", "reranking"], remedy)
+    elif not has_smrc_classes(model):
         raise ValueError(f"'{model}' was trained without classes: train it on a network that has labels.")
-    task = (
-        "classification"
-        if is_smrc(model)
-        else require_task(model, ["classification", "retrieval", "reranking"], remedy)
-    )
     queries = find_queries(network, ids, texts, new_nodes, new_edges, columns)
     fitted = Fitted.load(model)
-    names, allowed, asked = fitted.names, None, np.arange(len(queries.nodes))
+    task, names, allowed, asked = fitted.config.task, fitted.names, None, np.arange(len(queries.nodes))
     if candidates is not None:
         rows, labels = read_candidates(candidates, queries, columns.get("encoding", "utf-8"))
         names = list(dict.fromkeys([*names, *pc.unique(labels).to_pylist()]))

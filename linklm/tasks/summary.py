@@ -5,14 +5,17 @@ import numpy as np
 Scores = dict[str, float]
 
 
+def means(runs: list[Scores]) -> Scores:
+    return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
+
+
 def summarize(runs: list[Scores]) -> Scores:
     """Each score's mean, and with several runs, its sample deviation as `<score>_std`."""
     summary = {}
-    for name in runs[0]:
-        values = [run[name] for run in runs]
-        summary[name] = float(np.mean(values))
+    for name, mean in means(runs).items():
+        summary[name] = mean
         if len(runs) > 1:
-            summary[f"{name}_std"] = float(np.std(values, ddof=1))
+            summary[f"{name}_std"] = float(np.std([run[name] for run in runs], ddof=1))
     return summary
 
 

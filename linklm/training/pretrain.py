@@ -105,7 +105,7 @@ def build_trainer(
     tokenizer.model_max_length = collator.max_length
     defaults = training_defaults(recipe, len(collator.links), model.config.hidden_size)
     args = training_arguments(output_dir, defaults, settings, bool(max_minutes))
-    return PattonTrainer(model, args, collator, validation_links(network), max_minutes)
+    return PattonTrainer(model, args, collator, validation_links(network, collator.tokens.lengths.mean()), max_minutes)
 
 
 def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def _train(trainer: PattonTrainer, run: RunFolder, is_demo: bool) -> dict[str, A
     if is_demo and seconds > DEMO_SECONDS:
         trainer.progress.max_seconds = DEMO_SECONDS
         steps, seconds = trainer.estimate()
-    announce(trainer, f"{len(trainer.collator.links):,} links", (steps, seconds), checkpoint)
+    announce(trainer, f"{len(trainer.collator.links):,} linked pairs", (steps, seconds), checkpoint)
     loss = trainer.run(checkpoint, before_saving=run.claim)
     after = trainer.validation_scores("eval")
     print_link_scores(after)

@@ -8,14 +8,15 @@ from ..network.network import Network
 from ..ranking import HeldOutLinks
 from .trainer import NetworkTrainer
 
-_VALIDATION_LINKS, _VALIDATION_CANDIDATES = 1000, 4096
+_VALIDATION_LINKS, _VALIDATION_CANDIDATES, _VALIDATION_TOKENS = 1000, 4096, 32
 _STAGES = {"backbone": "backbone, text alone", "before": "before training", "eval": "after training"}
 _KINDS = {"link_mrr": "linked nodes", "new_node_mrr": "new nodes"}
 
 
-def validation_links(network: Network) -> HeldOutLinks:
-    """Capped, so that validating costs the same on a network of any size."""
-    return HeldOutLinks(network, "validation", _VALIDATION_LINKS, _VALIDATION_CANDIDATES)
+def validation_links(network: Network, tokens_a_text: float = 0) -> HeldOutLinks:
+    """Capped, so that validating costs the same on a network of any size, and with texts of any length."""
+    share = _VALIDATION_TOKENS / max(tokens_a_text, _VALIDATION_TOKENS)
+    return HeldOutLinks(network, "validation", round(share * _VALIDATION_LINKS), round(share * _VALIDATION_CANDIDATES))
 
 
 def announce(trainer: NetworkTrainer, data: str, estimate: tuple[int, float], checkpoint: Path | None) -> None:

@@ -111,6 +111,7 @@ def test_amazon_has_plain_text_and_both_relations(downloaded, year):
     network = downloaded(f"amazon {year}")
     node = network.nodes.to_pylist()[1]
     assert (node["text"], node["label"], node["tags"]) == (f"{words(1)} A & B", "Cycling", ["Cycling", "w1"])
+    assert node["text"][: node["title_length"]] == words(1)
     assert (network.relations, network.other_relations) == (["co_viewed"], ["co_purchased"])
     assert network.dropped["repeated_nodes"] == 1
 

@@ -3,6 +3,7 @@ import torch
 
 from linklm.network.graph import Graph
 from linklm.ranking import HeldOutLinks, by_similarity, rank_links
+from linklm.training.runs import validation_links
 
 
 def test_known_links_and_the_source_are_left_out_and_ties_count_half():
@@ -18,3 +19,8 @@ def test_validation_is_capped_seeded_and_blind_to_test_links(network):
     assert (first.candidates == second.candidates).all()
     assert network.graph("validation").linked(*np.concatenate(list(first.queries.values())).T).all()
     assert not first._known.linked(*network.links("test").T).any()
+
+
+def test_longer_texts_get_fewer_validation_candidates(network):
+    sizes = [len(validation_links(network, tokens).candidates) for tokens in (10, 1024, 2048)]
+    assert sizes == [len(network), 128, 64]

@@ -19,7 +19,8 @@ def test_studies_write_tables_and_plots_and_go_on_where_they_stopped(labelled, b
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert tuple(tables) == module.STUDIES
     assert {"model", "model, no MNP", "BM25"} <= set(tables["tasks"].system)
-    assert (set(tables["steps"].steps), set(tables["shots"].shots)) == ({0, 1, 2}, {2})
+    assert all(set(steps) == {0, 1, 2} for _, steps in tables["steps"].groupby("measure").steps)
+    assert set(tables["shots"].shots) == {2}
 
     for name in ("pretrain", "train_smrc", "ProcessPoolExecutor"):
         monkeypatch.delattr(module, name)

@@ -1,4 +1,7 @@
 import json
+import os
+import tempfile
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,7 +19,8 @@ from modeling_patton import PattonModel
 
 
 def embed(*args, **kwargs):
-    return linklm.embed(*args, **{"bf16": False, **kwargs}).with_format("torch")[:]["embedding"]
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, LINKLM_CACHE=cache):
+        return linklm.embed(*args, **{"bf16": False, **kwargs}).with_format("torch")[:]["embedding"]
 
 
 def adjacency(network):

@@ -60,7 +60,7 @@ def test_without_neighbours_attention_weights_are_the_stock_models(backbone, tok
 
 
 def test_a_short_texts_attention_is_all_shown(checkpoint, network):
-    table = linklm.plot(checkpoint, network, kind="attention", ids=["n5"]).to_pandas()
+    table = linklm.plot(checkpoint, network, kind="attention", ids=["n5"], bf16=False).to_pandas()
     assert table.token[:3].tolist() == ["neighbours", "[CLS]", "[SEP]"]
     assert table.groupby(["stage", "layer"]).attention.sum().tolist() == pytest.approx([1] * 8, abs=1e-4)
     assert (table[table.place == 0].attention > 0).tolist() == [False, True, True, True] * 2

@@ -7,7 +7,6 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import linklm
-from linklm.encoding.encoder import Encoder
 from linklm.entities.vocabulary import Vocabulary, unpacked
 
 NEW = pd.DataFrame({"id": ["new", "blank"], "text": ["w0 w1. w2 w3", ""]})
@@ -37,14 +36,13 @@ def test_embed_gives_what_the_model_gives_on_the_whole_network(smrc, labelled):
 
 
 def test_new_papers_get_their_vectors_in_the_network_and_only_they_are_encoded(
-    smrc, labelled, labelled_tables, monkeypatch
+    smrc, labelled, labelled_tables, encoded
 ):
     nodes, edges = labelled_tables
     joined = pd.concat([nodes, NEW]), pd.concat([edges, NEW_LINKS.assign(relation="cites")])
     expected = by_one_forward_pass(smrc, linklm.Network.from_tables(*joined, relations=["cites"]))[-2:]
     vectors(smrc, labelled)
-    encoded, embed = [], Encoder.embed
-    monkeypatch.setattr(Encoder, "embed", lambda self, tokens: encoded.append(len(tokens)) or embed(self, tokens))
+    encoded.clear()
     np.testing.assert_allclose(vectors(smrc, labelled, new_nodes=NEW, new_edges=NEW_LINKS), expected, atol=1e-5)
     assert encoded == [2]
 

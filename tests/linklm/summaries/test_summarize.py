@@ -80,6 +80,17 @@ def test_the_command_reports_rouge_beside_the_baselines(backbone, file, tmp_path
     assert list(pd.read_csv(tmp_path / "s.csv", dtype=str).id) == ["2101.00010", "007", "alone"]
 
 
+def test_a_title_does_not_run_on_into_the_first_sentence_and_lists_in_csv_are_json(backbone, tmp_path):
+    titles, abstracts = ["Wé W2", "W5.", "W8 W9", None], ['It\'s "W3", W4.', "W6 W7.", None, "W10 W11."]
+    nodes = pd.DataFrame({"id": list("abcd"), "title": titles, "abstract": abstracts})
+    network = linklm.Network.from_tables(
+        nodes, pd.DataFrame({"source": ["a"], "target": ["b"]}), text_columns=["title", "abstract"]
+    )
+    linklm.summarize(backbone, network, ids=list("abcd"), output=tmp_path / "summary.csv")
+    [row] = pd.read_csv(tmp_path / "summary.csv").itertuples()
+    assert row.summary == " ".join(json.loads(row.sentences)) == 'It\'s "W3", W4. W5. W6 W7. W8 W9 W10 W11.'
+
+
 def test_every_layout_gives_the_same_groups(records, file, tmp_path):
     (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, records)))
     pd.DataFrame(records).to_parquet(tmp_path / "struct.parquet")

@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 import linklm
-from linklm.encoding.encoder import Encoder
 
 
 def predict(*args, **kwargs):
@@ -33,12 +32,10 @@ def test_a_new_document_is_classed_by_its_links(tuned, labelled):
 
 
 @pytest.mark.parametrize("task", ["classification", "retrieval"])
-def test_a_bare_text_scores_as_an_isolated_node_and_needs_no_network(tuned, labelled, task, monkeypatch, tmp_path):
+def test_a_bare_text_scores_as_an_isolated_node_and_needs_no_network(tuned, labelled, task, request):
     folder = tuned(task)
     node = predict(folder, labelled, ids=["alone"])
-    sizes, embed = [], Encoder.embed
-    monkeypatch.setenv("LINKLM_CACHE", str(tmp_path))
-    monkeypatch.setattr(Encoder, "embed", lambda *args: sizes.append(len(vectors := embed(*args))) or vectors)
+    sizes = request.getfixturevalue("encoded")
     for network in (None, labelled):
         pd.testing.assert_frame_equal(predict(folder, network, texts="w1 w2"), node.assign(id="w1 w2"), atol=1e-4)
     assert sum(sizes) == 2
