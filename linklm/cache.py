@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from huggingface_hub import constants
 from safetensors import SafetensorError
@@ -25,7 +26,7 @@ _MAX_BYTES = 8 * 2**30
 
 
 def digest(*parts: Any) -> str:
-    """A hash of arrays, tensors, Arrow columns and whatever JSON can hold."""
+    """A hash of arrays, tensors, Arrow columns and whatever JSON can hold. Run folders keep some, so it stays."""
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
@@ -38,6 +39,15 @@ def digest(*parts: Any) -> str:
                 hashed.update(json.dumps(part[start : start + 65536].to_pylist()).encode())
         else:
             hashed.update(json.dumps(part, default=str, sort_keys=True).encode())
+    return hashed.hexdigest()
+
+
+def digest_texts(texts: pa.ChunkedArray) -> str:
+    """A hash of a column of strings, straight from its memory, for keys that every query needs."""
+    hashed = hashlib.sha256(pc.binary_length(texts).fill_null(-1).to_numpy().data)
+    for chunk in filter(len, texts.drop_null().cast(pa.large_binary()).chunks):
+        bounds = np.frombuffer(chunk.buffers()[1], np.int64)[chunk.offset :]
+        hashed.update(chunk.buffers()[2][bounds[0] : bounds[len(chunk)]])
     return hashed.hexdigest()
 
 

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from modeling_patton import PattonModel
 
-from ..cache import digest
+from ..cache import digest, digest_texts
 from ..checkpoints import is_checkpoint, is_smrc
 from ..network.graph import Graph
 from ..network.network import Network
 from ..network.queries import text_array
 from .encoder import Encoder
-from .hardware import best_device, has_fast_bf16
+from .hardware import best_device, has_fast_bf16, keep_freed_memory
 from .smoothing import Smoothing
 from .stock import StockModel, load_encoder
 from .tokens import MAX_LENGTH, Tokens, load_tokenizer
@@ -64,6 +64,7 @@ class Embedder:
         *,
         loaded: PattonModel | StockModel | None = None,
     ) -> None:
+        keep_freed_memory()
         device = best_device(use_cpu)
         self.model = (loaded or load_encoder(model, use_graph_attention)).to(device)
         self.config = self.model.config
@@ -104,7 +105,7 @@ class Embedder:
 
     def content_key(self, network: Network) -> str:
         """A hash of what is read from the node table."""
-        return digest(network.nodes["id"], network.nodes["text"])
+        return digest(digest_texts(network.nodes["id"]), digest_texts(network.nodes["text"]))
 
     def tokenize(self, texts: Sequence[str] | pa.ChunkedArray) -> Tokens:
         return Tokens(text_array(texts), self.tokenizer, self.max_length)

@@ -13,7 +13,7 @@ from modeling_patton import PattonModel
 from .. import processes
 from ..network.graph import Graph, index_distinct
 from .frozen import freeze
-from .hardware import autocast, keep_freed_memory, scratch_tensor
+from .hardware import autocast, scratch_tensor
 from .stock import StockModel
 from .tokens import Tokens
 
@@ -30,7 +30,6 @@ class Encoder:
     """
 
     def __init__(self, model: PattonModel | StockModel, dtype: torch.dtype, progress: bool = False) -> None:
-        keep_freed_memory()
         self.model, self.dtype, self.progress = freeze(model, dtype), dtype, progress
 
     @torch.no_grad()

@@ -2,7 +2,7 @@
 
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 MIN_LENGTH, MAX_LENGTH = 32, 128
 _COVERED_SHARE = 0.99
-_CHUNK = 8192
+_CHUNK, _CHARACTERS_A_TOKEN = 8192, 6
 
 
 class Tokens:
@@ -27,7 +27,7 @@ class Tokens:
         backend.enable_truncation(max_length)
         ids, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
         for start in range(0, len(texts), _CHUNK):
-            rows = [encoding.ids for encoding in backend.encode_batch_fast(texts[start : start + _CHUNK].to_pylist())]
+            rows = _first_tokens(backend, texts[start : start + _CHUNK].to_pylist(), max_length)
             ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
             lengths.append(np.fromiter(map(len, rows), np.int64))
         self.ids, self.lengths = np.concatenate(ids), np.concatenate(lengths)
@@ -51,6 +51,17 @@ class Tokens:
         mask = columns < lengths
         ids = np.where(mask, self.ids.take(self._starts[rows, None] + columns, mode="clip"), self._pad_id)
         return torch.from_numpy(ids).long(), torch.from_numpy(mask)
+
+
+def _first_tokens(backend: Any, texts: list[str], count: int) -> list[list[int]]:
+    """A tokenizer reads a whole text before it truncates, so it gets only the first words, unless they fall short."""
+    ends = [text.find(" ", _CHARACTERS_A_TOKEN * count) for text in texts]
+    starts = [text[:end] if end > 0 else text for text, end in zip(texts, ends, strict=True)]
+    rows = [encoding.ids for encoding in backend.encode_batch_fast(starts)]
+    short = [place for place, end in enumerate(ends) if end > 0 and len(rows[place]) < count]
+    for place, encoding in zip(short, backend.encode_batch_fast([texts[place] for place in short]), strict=True):
+        rows[place] = encoding.ids
+    return rows
 
 
 def covering_length(texts: pa.ChunkedArray, tokenizer: PreTrainedTokenizerBase) -> int:

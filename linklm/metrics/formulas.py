@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RANKING_SCORES = ("mrr", "precision@1", "recall@50", "recall@100", "ndcg@5", "ndcg@10")
-_CELLS_A_CHUNK = 2**22
 
 
 def classification_scores(predictions: ArrayLike, references: ArrayLike) -> dict[str, float]:
@@ -43,12 +42,10 @@ class Places(NamedTuple):
         if np.isnan(wanted).any():
             raise FloatingPointError("A score is not a number. If the model was in training, lower --learning_rate.")
         above, reached = np.empty((2, len(queries)), np.int64)
-        size = _CELLS_A_CHUNK // scores.shape[1] + 1
-        for start in range(0, len(queries), size):
-            part = slice(start, start + size)
-            rows = scores[queries[part]]
-            above[part] = (rows > wanted[part, None]).sum(1, np.int32)
-            reached[part] = (rows >= wanted[part, None]).sum(1, np.int32)
+        # A row at a time stays in the CPU's cache, and only then does NumPy count with vector instructions.
+        for answer, (query, score) in enumerate(zip(queries.tolist(), wanted, strict=True)):
+            row = scores[query]
+            above[answer], reached[answer] = np.count_nonzero(row > score), np.count_nonzero(row >= score)
         return cls(queries, above, reached - above)
 
     @classmethod

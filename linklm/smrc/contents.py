@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..cache import cached, digest, stored
+from ..cache import cached, digest, digest_texts, stored
 from ..encoding.embedder import Embedder
 from ..encoding.smoothing import Smoothing
 from ..encoding.vectors import NetworkVectors
@@ -24,16 +24,19 @@ def text_vectors(text: Embedder, network: Network, rows: NDArray) -> Tensor:
     def key(whole: Network) -> str:
         return NetworkVectors(text, whole, np.empty((0, 2))).key(Smoothing())
 
-    return _rows(network, rows, key, lambda papers: {"vectors": torch.from_numpy(text.encode(papers["text"]))})[
-        "vectors"
-    ]
+    def compute(papers: pa.Table) -> Tensors:
+        return {"vectors": torch.from_numpy(text.encode(papers["text"]))}
+
+    return _rows(network, rows, key, compute)["vectors"]
 
 
 def entity_graphs(vocabulary: Vocabulary, network: Network, rows: NDArray) -> Tensors:
     """Of the sorted `rows`, as `Vocabulary.graphs` gives them."""
 
     def key(whole: Network) -> str:
-        return digest("entity graphs", vocabulary.settings(), whole.nodes["text"], whole.nodes["entities"])
+        return digest(
+            "entity graphs", vocabulary.settings(), digest_texts(whole.nodes["text"]), whole.nodes["entities"]
+        )
 
     return _rows(network, rows, key, vocabulary.graphs)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
 
 from ..words import WORD, singular
@@ -23,9 +24,16 @@ class NameMatcher:
         def words(text: str) -> list[str]:
             return [_singular(word) for word in WORD.findall(text.casefold()) if word not in ENGLISH_STOP_WORDS]
 
-        self._counter = CountVectorizer(analyzer=words, dtype=np.float32)
+        counter = CountVectorizer(analyzer=words, dtype=np.float32)
         # The last text keeps the vocabulary from being empty.
-        counts = csr_array(self._counter.fit_transform([*names, "word"]))[:-1]
+        counts, column_of = csr_array(counter.fit_transform([*names, "word"]))[:-1], counter.vocabulary_
+
+        # Each seed and each baseline asks about the same texts.
+        @lru_cache(2**16)
+        def columns(text: str) -> NDArray:
+            return np.array(sorted({column_of[word] for word in words(text) if word in column_of}), np.int32)
+
+        self.names, self._columns = list(names), columns
         self.own_words = counts.sign()
         self.lengths = counts.sum(1)
         uses = self.own_words.sum(0)
@@ -37,7 +45,9 @@ class NameMatcher:
 
     def words(self, texts: Sequence[str]) -> csr_array:
         """Which of the names' words each text has, `[texts, words]`. The other methods take this."""
-        return csr_array(self._counter.transform(texts)).sign()
+        rows = [np.empty(0, np.int32), *map(self._columns, texts)]
+        columns, bounds = np.concatenate(rows), np.cumsum(list(map(len, rows)), dtype=np.int32)
+        return csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(texts), self.own_words.shape[1]))
 
     def bm25(self, words: csr_array) -> csr_array:
         """With the names as the documents, and each text as a query."""
@@ -49,4 +59,7 @@ class NameMatcher:
 
     def exact(self, words: csr_array) -> csr_array:
         """1 where the text has every word of the name."""
-        return (self.coverage(words) > 0.999).astype(np.float32)
+        shares = self.coverage(words)
+        shares.data = (shares.data > 0.999).astype(np.float32)
+        shares.eliminate_zeros()
+        return shares

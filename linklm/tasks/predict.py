@@ -22,6 +22,7 @@ from ..network.queries import find_queries
 from ..table_files import check_table_path, deliver
 from .candidates import read_candidates
 from .fitted import Fitted
+from .lexical import NameMatcher
 from .ranked import best_of, check_top_k, ranked_table
 from .tag_evidence import NodeViews, TagScorer
 
@@ -78,7 +79,7 @@ def predict(
     if task == "classification":
         score: Callable[[NodeViews, Any], Tensor] = lambda nodes, at: fitted.logits(nodes.smoothed).softmax(1)[:, at]  # noqa: E731
     else:
-        score = TagScorer.of(fitted, embedder, names).scores
+        score = TagScorer.of(fitted, embedder, NameMatcher(names)).scores
     count = top_k or (len(names) if allowed is not None else 1 if task == "classification" else _TOP_TAGS)
     parts = []
     for places, nodes in _chunks(vectors, fitted, queries.nodes, asked, len(names)):

@@ -1,6 +1,5 @@
 """What speaks for a tag, given a node: its name, the texts that mention it, and the examples that carry it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..encoding.embedder import Embedder
+from ..encoding.hardware import all_products
 from ..encoding.smoothing import Smoothing
 from ..encoding.vectors import NetworkVectors
 from .examples import even_sample
@@ -31,6 +31,8 @@ TAG_EVIDENCE = {
     },
 }
 _MENTION_SAMPLE = 50_000
+# Places among the tags' names.
+Tags = NDArray | slice
 
 
 class NodeViews(NamedTuple):
@@ -46,10 +48,10 @@ class NodeViews(NamedTuple):
         return cls(vectors.of(nodes, Smoothing()), vectors.of(nodes, step), texts)
 
 
-def remember(vectors: NetworkVectors, names: Sequence[str], nodes: NDArray, tags: csr_array) -> dict[str, Tensor]:
+def remember(vectors: NetworkVectors, matcher: NameMatcher, nodes: NDArray, tags: csr_array) -> dict[str, Tensor]:
     """A `Fitted.memory`, from the network's texts and from the training `nodes` with their `[nodes, names]` tags."""
     sample = even_sample(len(vectors.network), _MENTION_SAMPLE)
-    whole, matcher = vectors.whole(TAG_SMOOTHING), NameMatcher(names)
+    whole = vectors.whole(TAG_SMOOTHING)
     centre = whole[sample].mean(0)
     mentions = matcher.exact(matcher.words(vectors.network.nodes["text"].take(sample).to_pylist()))
 
@@ -58,7 +60,7 @@ def remember(vectors: NetworkVectors, names: Sequence[str], nodes: NDArray, tags
 
     return {
         "node_centre": centre,
-        "tag_vectors": vectors.of_texts(names),
+        "tag_vectors": vectors.of_texts(matcher.names),
         "tag_mentions": torch.from_numpy(mentions.sum(0)),
         "tag_mention_sums": sums(mentions, sample),
         "tag_uses": torch.from_numpy(tags.sum(0)),
@@ -67,34 +69,33 @@ def remember(vectors: NetworkVectors, names: Sequence[str], nodes: NDArray, tags
 
 
 class TagScorer:
-    """Scores nodes against the tags `names`, by a fitted head, or by similarity where there is none."""
+    """Scores nodes against the matcher's tags, by a fitted head, or by similarity where there is none."""
 
-    def __init__(self, fitted: Fitted, names: Sequence[str], memory: dict[str, Tensor]) -> None:
-        self.fitted, self.names, self.memory = fitted, list(names), memory
+    def __init__(self, fitted: Fitted, matcher: NameMatcher, memory: dict[str, Tensor]) -> None:
+        self.fitted, self.names, self.memory, self._matcher = fitted, matcher.names, memory, matcher
         if fitted.head is not None:
-            self._matcher = NameMatcher(names)
             known = memory["tag_vectors"][: len(fitted.names)]
             self._directions = F.normalize(memory["tag_vectors"] - known.mean(0))
             self._used_directions = memory["tag_uses"] @ self._directions
 
     @classmethod
-    def of(cls, fitted: Fitted, embedder: Embedder, more_names: Sequence[str] = ()) -> Self:
-        """For the checkpoint's tags, and then for those of `more_names` that it lacks, which have only their names."""
-        names, memory = list(dict.fromkeys([*fitted.names, *more_names])), dict(fitted.memory)
+    def of(cls, fitted: Fitted, embedder: Embedder, more: NameMatcher) -> Self:
+        """For the checkpoint's tags, and then for those of `more` that it lacks, which have only their names."""
+        names, memory = list(dict.fromkeys([*fitted.names, *more.names])), dict(fitted.memory)
         known = memory.pop("tag_vectors", torch.empty(0, embedder.config.hidden_size))
         for key, values in memory.items():
             if key.startswith("tag_"):
                 memory[key] = torch.cat([values, values.new_zeros(len(names) - len(values), *values.shape[1:])])
         memory["tag_vectors"] = torch.cat([known, torch.from_numpy(embedder.encode(names[len(known) :]))])
-        return cls(fitted, names, memory)
+        return cls(fitted, more if names == more.names else NameMatcher(names), memory)
 
-    def scores(self, nodes: NodeViews, tags: NDArray | slice = slice(None)) -> Tensor:
+    def scores(self, nodes: NodeViews, tags: Tags = slice(None)) -> Tensor:
         """`[nodes, tags]`."""
         if self.fitted.head is None:
-            return nodes.smoothed @ self.memory["tag_vectors"][tags].T
+            return all_products(nodes.smoothed, self.memory["tag_vectors"][tags])
         return self.fitted.logits(self.evidence(nodes, tags))
 
-    def evidence(self, nodes: NodeViews, tags: NDArray | slice = slice(None), own: Tensor | None = None) -> Tensor:
+    def evidence(self, nodes: NodeViews, tags: Tags = slice(None), own: Tensor | None = None) -> Tensor:
         """`[nodes, tags, evidence]`.
 
         Args:
@@ -102,13 +103,16 @@ class TagScorer:
         """
         memory = {key: values[tags] if key.startswith("tag_") else values for key, values in self.memory.items()}
         centred = F.normalize(nodes.smoothed - memory["node_centre"])
-        uses, votes, used = memory["tag_uses"], centred @ memory["tag_example_sums"].T, self._used_directions
+        uses, used = memory["tag_uses"], self._used_directions
+        votes = all_products(centred, memory["tag_example_sums"])
         if own is not None:
             uses, votes, used = uses - own[:, tags], votes - own[:, tags], used - own @ self._directions
         computed = {
             "uses": uses.log1p,
-            "name_similarity": lambda: nodes.own @ memory["tag_vectors"].T,
-            "mention_similarity": lambda: centred @ memory["tag_mention_sums"].T / (memory["tag_mentions"] + 2),
+            "name_similarity": lambda: all_products(nodes.own, memory["tag_vectors"]),
+            "mention_similarity": lambda: (
+                all_products(centred, memory["tag_mention_sums"]) / (memory["tag_mentions"] + 2)
+            ),
             "example_similarity": lambda: votes / (uses + 1),
             "typical_name": lambda: F.normalize(used, dim=-1) @ self._directions[tags].T,
             "central_name": lambda: memory["tag_vectors"] @ memory["node_centre"],
@@ -118,4 +122,6 @@ class TagScorer:
                 self._matcher.coverage(self._matcher.words(nodes.texts)).toarray()[:, tags]
             ),
         }
-        return torch.stack([computed[name]().expand_as(votes) for name in self.fitted.config.evidence or ()], dim=2)
+        # With each kind whole in memory, stacking and standardising are several times as fast.
+        kinds = [computed[name]().expand_as(votes) for name in self.fitted.config.evidence or ()]
+        return torch.stack(kinds).permute(1, 2, 0)

@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from modeling_patton.pretraining import NOT_PREDICTED
 from modeling_patton.retrieval import EvidenceHead
 
+from ..encoding.hardware import all_products
 from ..encoding.smoothing import Smoothing
 from ..encoding.vectors import NetworkVectors
 from ..metrics import Places
@@ -25,7 +27,7 @@ from .fitted import Fitted
 from .heads import HeadTraining
 from .lexical import NameMatcher
 from .summary import Scores
-from .tag_evidence import TAG_EVIDENCE, TAG_SMOOTHING, NodeViews, TagScorer, remember
+from .tag_evidence import TAG_EVIDENCE, TAG_SMOOTHING, NodeViews, Tags, TagScorer, remember
 from .task import NodeTask, TextBatch, UnsupportedTaskError
 
 _HARD_NEGATIVES = 4
@@ -73,12 +75,12 @@ class TagTask(NodeTask):
         fitted = Fitted.fresh(self.head_config(vectors, TAG_SMOOTHING, evidence=list(start)))
         assert isinstance(fitted.head, EvidenceHead)
         fitted.head.linear.weight.data[0] = torch.tensor(list(start.values()))
-        fitted.memory = remember(vectors, self.names, examples.train, self.tags[examples.train])
+        fitted.memory = remember(vectors, self._matcher, examples.train, self.tags[examples.train])
         most = max(_MAX_HEAD_PAIRS // len(self.names), _MIN_HEAD_NODES)
         train = np.random.default_rng(training.seed).permutation(examples.train)[:most]
         nodes = np.concatenate([train, examples.validation[:most]])
         own = torch.from_numpy(self.tags[nodes].toarray()) * (torch.arange(len(nodes)) < len(train))[:, None]
-        scorer = TagScorer(fitted, self.names, fitted.memory)
+        scorer = TagScorer(fitted, self._matcher, fitted.memory)
         evidence = scorer.evidence(NodeViews.of(vectors, nodes, TAG_SMOOTHING), own=own)
         labels = torch.from_numpy(self.labels(nodes))
         labels, kept = labels.topk(int((labels >= 0).sum(1).max()))
@@ -87,19 +89,24 @@ class TagTask(NodeTask):
         return fitted
 
     def score(self, vectors: NetworkVectors, fitted: Fitted, items: NDArray) -> Scores:
-        scorer = TagScorer.of(fitted, vectors.embedder, self.names)
-        tags = positions_in(pa.chunked_array([self.names]), pa.array(scorer.names)).astype(np.int64)
-        return self._scores(items, lambda nodes: scorer.scores(NodeViews.of(vectors, nodes, fitted.smoothing), tags))
+        scorer = TagScorer.of(fitted, vectors.embedder, self._matcher)
+        places = positions_in(pa.chunked_array([self.names]), pa.array(scorer.names)).astype(np.int64)
+
+        def scores(nodes: NDArray, tags: Tags) -> Tensor:
+            views = NodeViews.of(vectors, nodes, fitted.smoothing)
+            return scorer.scores(views, tags if scorer.names == self.names else places[tags])
+
+        return self._scores(items, scores)
 
     def score_encoder(self, vectors: NetworkVectors, step: Smoothing, examples: Examples, items: NDArray) -> Scores:
         """Similarity to the tag's name plus its log frequency, with the weight that does best on the examples."""
         whole, names, uses = vectors.whole(step), vectors.of_texts(self.names), self.tags[examples.train].sum(0)
 
         def with_weight(weight: float, nodes: NDArray) -> Scores:
-            def scores(chunk: NDArray) -> NDArray:
+            def scores(chunk: NDArray, tags: Tags) -> NDArray:
                 is_example = np.isin(chunk, examples.train)[:, None]
                 counts = uses - self.tags[chunk].toarray() * is_example if is_example.any() else uses
-                return (whole[chunk] @ names.T).numpy() + weight * np.log1p(counts)
+                return all_products(whole[chunk], names[tags]).numpy() + weight * np.log1p(counts[..., tags])
 
             return self._scores(nodes, scores)
 
@@ -109,15 +116,21 @@ class TagTask(NodeTask):
     def score_simple(self, examples: Examples, items: NDArray) -> dict[str, Scores]:
         uses = self.tags[examples.train].sum(0)
         return {
-            "BM25": self._scores(items, lambda nodes: self._matcher.bm25(self._words(nodes)).toarray()),
-            "label frequency": self._scores(items, lambda nodes: np.broadcast_to(uses, (len(nodes), len(uses)))),
+            "BM25": self._scores(items, lambda nodes, tags: self._matcher.bm25(self._words(nodes)).toarray()[:, tags]),
+            "label frequency": self._scores(items, lambda nodes, tags: np.tile(uses[tags], (len(nodes), 1))),
         }
 
-    def _scores(self, items: NDArray, score: Callable[[NDArray], NDArray | torch.Tensor]) -> Scores:
+    def _scores(self, items: NDArray, score: Callable[[NDArray, Tags], NDArray | Tensor]) -> Scores:
+        """`score` is asked only about the tags that are candidates for some of its nodes."""
         parts = []
         for nodes in np.array_split(items, len(items) // max(_CELLS_A_CHUNK // len(self.names), 32) + 1):
             labels = self.labels(nodes)
-            parts.append(Places.of(np.where(labels < 0, -np.inf, np.asarray(score(nodes))), *np.nonzero(labels > 0)))
+            if labels.min() < 0:
+                labels = labels[:, tags := np.flatnonzero((labels >= 0).any(0))]
+                scores = np.where(labels < 0, -np.inf, np.asarray(score(nodes, tags)))
+            else:
+                scores = np.asarray(score(nodes, slice(None)))
+            parts.append(Places.of(scores, *np.divmod(np.flatnonzero(labels > 0), labels.shape[1])))
         return Places.joined(parts).scores(self.reported)
 
     def _wrong_tags(self, nodes: NDArray, count: int, exact_first: bool) -> NDArray:

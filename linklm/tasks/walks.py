@@ -1,10 +1,12 @@
 """Short walks from a few nodes at a time, as sparse `[sources, nodes]` matrices."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..network.graph import NO_NODE, Graph, pair_keys
+from ..network.graph import NO_NODE, Graph
 
 # A walk may end at a larger hub, but not pass through it: that would cost much, and say little.
 _MAX_RELAY_DEGREE = 1000
@@ -22,9 +24,7 @@ class Walks:
         degrees = self._degrees[first.indices]
         # As the two parts of a complex number, both sums take one product.
         both = self._onward(first, 1 / degrees + 1j / np.log(degrees.clip(min=2)))
-        return tuple(
-            csr_array((part.copy(), both.indices, both.indptr), both.shape) for part in (both.data.real, both.data.imag)
-        )
+        return both.real.copy(), both.imag.copy()
 
     def step(self, nodes: NDArray, weights: NDArray, power: float) -> csr_array:
         """One step on from `[sources, slots]` nodes. Each passes on its weight, over its degree to `power`."""
@@ -39,9 +39,7 @@ class Walks:
         # Only the rows that are reached take part, so the cost does not grow with the network.
         relays, places = np.unique(weighted.indices, return_inverse=True)
         compact = csr_array((weighted.data, places.astype(np.int32), weighted.indptr), (first.shape[0], len(relays)))
-        reached = compact @ self.graph.matrix[relays]
-        reached.sort_indices()
-        return reached
+        return compact @ self.graph.matrix[relays]
 
 
 def sparse_rows(columns: NDArray, values: NDArray, width: int) -> csr_array:
@@ -56,7 +54,7 @@ def sparse_rows(columns: NDArray, values: NDArray, width: int) -> csr_array:
 def largest(matrix: csr_array, count: int) -> tuple[NDArray, NDArray]:
     """Each row's `count` largest stored entries, in no order: their columns, or -1, and their values."""
     columns, values = np.full((matrix.shape[0], count), NO_NODE), np.zeros((matrix.shape[0], count), np.float32)
-    for row, (start, stop) in enumerate(zip(matrix.indptr[:-1].tolist(), matrix.indptr[1:].tolist(), strict=True)):
+    for row, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
         stored = matrix.data[start:stop]
         kept = stored.argpartition(-count)[-count:] if len(stored) > count else np.arange(len(stored))
         columns[row, : len(kept)], values[row, : len(kept)] = matrix.indices[start + kept], stored[kept]
@@ -64,10 +62,11 @@ def largest(matrix: csr_array, count: int) -> tuple[NDArray, NDArray]:
 
 
 def values_at(matrix: csr_array, columns: NDArray) -> NDArray:
-    """Each row's values in its `[rows, slots]` columns. The matrix's columns must be sorted."""
-    if not matrix.nnz:
-        return np.zeros(columns.shape, np.float32)
-    rows = np.arange(len(columns))
-    stored, wanted = pair_keys(rows.repeat(np.diff(matrix.indptr)), matrix.indices), pair_keys(rows[:, None], columns)
-    places = stored.searchsorted(wanted).clip(max=len(stored) - 1)
-    return np.where(stored[places] == wanted, matrix.data[places], 0)
+    """Each row's values in its `[rows, slots]` columns. Spreading a row out costs less than sorting it."""
+    found, spread = np.empty(columns.shape, np.float32), np.zeros(matrix.shape[1], np.float32)
+    stored = matrix.indices.astype(np.intp)
+    for row, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
+        spread[stored[start:stop]] = matrix.data[start:stop]
+        found[row] = spread[columns[row]]
+        spread[stored[start:stop]] = 0
+    return found

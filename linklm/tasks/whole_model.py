@@ -11,7 +11,6 @@ from transformers import set_seed
 from modeling_patton import PattonConfig, PattonForRetrieval, PattonForSequenceClassification
 
 from ..encoding.embedder import Embedder
-from ..encoding.hardware import keep_freed_memory
 from ..encoding.smoothing import Smoothing
 from ..network.graph import Graph, index_distinct
 from ..training.arguments import training_arguments
@@ -71,7 +70,6 @@ def train_whole(
     """
     checkpoint = run.checkpoint_to_resume(settings.get("resume_from_checkpoint"))
     print(f"Training with seed {settings['seed']}" + f", from {checkpoint}" * bool(checkpoint), flush=True)
-    keep_freed_memory()
     set_seed(settings["seed"])
     changes = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, **Smoothing().settings()}
     if task.name == "classification":

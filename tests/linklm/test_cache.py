@@ -1,5 +1,6 @@
 import os
 
+import pyarrow as pa
 import pytest
 import torch
 
@@ -38,3 +39,11 @@ def test_the_entry_used_longest_ago_makes_room_and_other_files_stay(tmp_path, mo
     monkeypatch.setattr(cache, "_MAX_BYTES", 2**20)
     assert [value("a", 0), value("b", 0)] == [1, 0]
     assert (tmp_path / "cache" / "mine.safetensors").exists()
+
+
+def test_a_column_of_texts_is_known_by_its_values_however_it_is_stored():
+    texts = ["ab", None, "", "é", "c"]
+    sliced = pa.chunked_array([pa.array(["x", *texts[:2]])[1:], [], pa.array([*texts[2:], "y"])[:3]])
+    assert cache.digest_texts(sliced) == cache.digest_texts(pa.chunked_array([texts]))
+    others = [texts, ["a", None, "b", "é", "c"], ["ab", "", None, "é", "c"], ["ab", None, "", "é", "d"], ["", None]]
+    assert len({cache.digest_texts(pa.chunked_array([each])) for each in others}) == len(others)

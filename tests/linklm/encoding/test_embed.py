@@ -75,6 +75,14 @@ def test_vectors_depend_on_neither_the_batches_nor_where_they_are_kept(checkpoin
     torch.testing.assert_close(embed(checkpoint, network), expected)
 
 
+def test_long_texts_get_the_tokens_that_the_tokenizer_gives_them_whole(tokenizer):
+    rng, pieces = np.random.default_rng(0), ["w1 ", "w22 ", "w3", ", ", " " * 30, "\n", "\x00" * 20]
+    texts = ["".join(rng.choice(pieces, rng.integers(60))) for _ in range(300)]
+    tokens = Tokens(pa.array(texts), tokenizer, 8)
+    found = [row.tolist() for row in np.split(tokens.ids, tokens.lengths.cumsum()[:-1])]
+    assert found == tokenizer(texts, truncation=True, max_length=8).input_ids
+
+
 def test_bf16_stays_close_to_fp32(checkpoint, network):
     assert F.cosine_similarity(embed(checkpoint, network, bf16=True), embed(checkpoint, network)).min() > 0.999
 
