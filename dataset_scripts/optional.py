@@ -4,13 +4,9 @@ import importlib
 from typing import Any
 
 
-class MissingExtraError(ImportError):
-    """A feature needs a library that is not installed."""
-
-
 def require(module: str, extra: str, feature: str) -> Any:
     """Import `module`, which the package's `extra` installs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(f"{feature} needs {error.name}. Install it: pip install 'linklm[{extra}]'") from error
+        raise ImportError(f"{feature} needs {error.name}. Install it: pip install 'linklm[{extra}]'") from error

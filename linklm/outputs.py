@@ -32,6 +32,12 @@ def staged(folder: Path, last: str | None = None) -> Iterator[Path]:
                 os.replace(Path(scratch, name), folder / name)
 
 
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` whole."""
+    with staged(path.parent) as scratch:
+        (scratch / path.name).write_text(text, encoding="utf-8")
+
+
 def files_in(folder: Path) -> list[str]:
     """Those of its subfolders too."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())

@@ -1,7 +1,7 @@
 """Scores for classes and for rankings, as shares from 0 to 1."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -95,11 +95,6 @@ def ranking_scores(scores: ArrayLike, labels: ArrayLike, names: Sequence[str] = 
     """Score `[queries, candidates]`, whose labels are 1 for right, 0 for wrong, and negative for an empty slot."""
     labels = np.asarray(labels)
     return Places.of(np.where(labels < 0, -np.inf, np.asarray(scores)), *np.nonzero(labels > 0)).scores(names)
-
-
-def ranking_metrics(*names: str) -> Callable[[Any], dict[str, float]]:
-    """A `compute_metrics` that gives the ranking scores `names`."""
-    return lambda prediction: ranking_scores(prediction.predictions, prediction.label_ids, names)
 
 
 def compute_metrics(prediction: Any) -> dict[str, float]:

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import minmax_scale, normalize
 
-from ..outputs import staged
+from ..outputs import write_text
 from ..publishing.markdown import inert_json
 from .figures import panels, shortened
 
@@ -64,8 +64,7 @@ def write_page(nodes: pa.Table, stages: dict[str, NDArray], path: Path) -> None:
         },
     }
     page = files(__package__).joinpath("map.html").read_text(encoding="utf-8")
-    with staged(path.parent) as scratch:
-        (scratch / path.name).write_text(page.replace("NODES", inert_json(data)), encoding="utf-8")
+    write_text(path, page.replace("NODES", inert_json(data)))
 
 
 def _groups(nodes: pa.Table) -> tuple[list[tuple[str, str]], list[int]]:

@@ -18,7 +18,7 @@ import torch
 from ..cache import digest
 from ..network.network import Network
 from ..network.prepare import load_or_demo
-from ..outputs import check_output_dir, locked, staged
+from ..outputs import check_output_dir, locked, write_text
 from ..plots.figures import require_matplotlib
 from ..smrc.train import train_smrc
 from ..table_files import write_table
@@ -107,8 +107,7 @@ class _Runner:
     def keep(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.kept:
             self.kept[name] = compute()
-            with staged(self.folder) as scratch:
-                (scratch / _RECORD).write_text(json.dumps(self.kept), encoding="utf-8")
+            write_text(self.folder / _RECORD, json.dumps(self.kept))
         return self.kept[name]
 
     def tasks(self) -> Rows:

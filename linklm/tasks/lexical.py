@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
 
 from ..words import WORD, singular
@@ -30,8 +29,8 @@ class NameMatcher:
 
         # Each seed and each baseline asks about the same texts.
         @lru_cache(2**16)
-        def columns(text: str) -> NDArray:
-            return np.array(sorted({column_of[word] for word in words(text) if word in column_of}), np.int32)
+        def columns(text: str) -> bytes:
+            return np.array(sorted({column_of[word] for word in words(text) if word in column_of}), np.int32).tobytes()
 
         self.names, self._columns = list(names), columns
         self.own_words = counts.sign()
@@ -45,8 +44,9 @@ class NameMatcher:
 
     def words(self, texts: Sequence[str]) -> csr_array:
         """Which of the names' words each text has, `[texts, words]`. The other methods take this."""
-        rows = [np.empty(0, np.int32), *map(self._columns, texts)]
-        columns, bounds = np.concatenate(rows), np.cumsum(list(map(len, rows)), dtype=np.int32)
+        rows = [b"", *map(self._columns, texts)]
+        columns = np.frombuffer(bytearray().join(rows), np.int32)
+        bounds = np.cumsum(list(map(len, rows)), dtype=np.int32) // columns.itemsize
         return csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(texts), self.own_words.shape[1]))
 
     def bm25(self, words: csr_array) -> csr_array:

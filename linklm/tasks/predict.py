@@ -23,7 +23,7 @@ from ..table_files import check_table_path, deliver
 from .candidates import read_candidates
 from .fitted import Fitted
 from .lexical import NameMatcher
-from .ranked import best_of, check_top_k, ranked_table
+from .ranked import BestAnswers, check_top_k
 from .tag_evidence import NodeViews, TagScorer
 
 _TOP_TAGS = 10
@@ -80,16 +80,16 @@ def predict(
         score: Callable[[NodeViews, Any], Tensor] = lambda nodes, at: fitted.logits(nodes.smoothed).softmax(1)[:, at]  # noqa: E731
     else:
         score = TagScorer.of(fitted, embedder, NameMatcher(names)).scores
-    count = top_k or (len(names) if allowed is not None else 1 if task == "classification" else _TOP_TAGS)
-    parts = []
+    usual_count = len(names) if allowed is not None else 1 if task == "classification" else _TOP_TAGS
+    best = BestAnswers(top_k or usual_count)
     for places, nodes in _chunks(vectors, fitted, queries.nodes, asked, len(names)):
         if allowed is None:
-            parts.append(best_of(places, np.arange(len(names)), score(nodes, slice(None)), count))
+            best.add(places, np.arange(len(names)), score(nodes, slice(None)))
         else:
             at = np.unique(allowed[places].indices).astype(np.int64)
             scores = score(nodes, at).masked_fill(torch.from_numpy(allowed[places][:, at].toarray() == 0), -torch.inf)
-            parts.append(best_of(places, at, scores, count))
-    return deliver(ranked_table(parts, {"id": queries.names, "label": pa.array(names)}), output)
+            best.add(places, at, scores)
+    return deliver(best.table(id=queries.names, label=pa.array(names)), output)
 
 
 def _chunks(

@@ -24,7 +24,7 @@ from .heads import HeadTraining
 from .link_evidence import SHORTLIST, LinkEvidence, evidence_names
 from .link_head import MAX_QUERIES, fit_link_head, link_head, shortlists
 from .links import recorded_pairs
-from .ranked import best_of, check_top_k, ranked_table
+from .ranked import BestAnswers, check_top_k
 
 _MIN_VALIDATION_LINKS = 16
 
@@ -75,14 +75,14 @@ def recommend(
     num_candidates = len(queries.network if texts is None else queries.base)
     vectors = NetworkVectors.for_queries(embedder, queries)
     evidence = LinkEvidence(vectors, fitted.smoothing, given, known, num_candidates, len(queries.nodes))
-    parts, done = [], 0
+    best, done = BestAnswers(top_k), 0
     with tqdm(total=len(queries.nodes), desc="Ranking", unit="node", leave=False, delay=2, disable=None) as bar:
         for sources, targets, logits in shortlists(fitted, evidence, queries.nodes, max(SHORTLIST, top_k)):
             shares = logits.softmax(1).where(logits.isfinite(), logits)
-            parts.append(best_of(done + np.arange(len(sources)), targets, shares, top_k))
+            best.add(done + np.arange(len(sources)), targets, shares)
             done += len(sources)
             bar.update(len(sources))
-    return deliver(ranked_table(parts, {"source": queries.names, "target": queries.network.nodes["id"]}), output)
+    return deliver(best.table(source=queries.names, target=queries.network.nodes["id"]), output)
 
 
 def validated_head(embedder: Embedder, network: Network, relation: str | None = None) -> Fitted:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ..outputs import staged
+from ..outputs import write_text
 from ..table_files import check_table_path, write_table
 from .summary import in_points
 
@@ -22,8 +22,7 @@ def write_report(report: dict[str, Any], path: str | Path | None) -> None:
         return
     path = Path(path).expanduser()
     if path.suffix.lower() == ".json":
-        with staged(path.parent) as scratch:
-            (scratch / path.name).write_text(json.dumps(report, indent=2), encoding="utf-8")
+        write_text(path, json.dumps(report, indent=2))
         return
     rows = [
         {"task": title, "system": system, "metric": name, "score": scores[name], "std": scores.get(f"{name}_std")}

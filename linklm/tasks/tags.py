@@ -160,6 +160,11 @@ class Retrieval(TagTask):
     name, usual_shots, main_score = "retrieval", 16, "recall@50"
     reported, validates = ("recall@50", "recall@100"), False
 
+    def __init__(self, network: Network, shots: int | None) -> None:
+        super().__init__(network, shots)
+        if len(self.names) <= 50:
+            self.note = f"With only {len(self.names)} tags, any ranking has a recall@50 of 100. Judge by reranking."
+
     def labels(self, nodes: NDArray) -> NDArray:
         return self.tags[nodes].toarray().astype(np.int8)
 

@@ -83,9 +83,9 @@ class Task(ABC):
     def score_encoder(self, vectors: NetworkVectors, step: Smoothing, examples: Examples, items: NDArray) -> Scores:
         """Score `items` by what a user would do with these vectors and no linklm head."""
 
+    @abstractmethod
     def score_simple(self, examples: Examples, items: NDArray) -> dict[str, Scores]:
         """Score `items` by each baseline that needs no encoder."""
-        return {}
 
     def with_every_label(self, examples: Examples) -> Examples | None:
         """What the saved model trains on, if `examples` holds out labels that the user did not ask to."""
@@ -117,16 +117,15 @@ class NodeTask(Task):
     def __init__(self, network: Network, shots: int | None, labelled: NDArray[np.bool_]) -> None:
         super().__init__(network, shots)
         splits = read_splits(network.nodes["split"], "the node table")
-        self.has_split = bool(np.isin(splits[labelled], [VALIDATION, TEST]).any())
-        self.splits = splits if self.has_split else None
-        self.trainable = labelled & np.isin(splits, [VALIDATION, TEST], invert=True)
+        held_out = labelled & np.isin(splits, [VALIDATION, TEST])
+        self.splits, self.trainable = splits if held_out.any() else None, labelled & ~held_out
 
     def splits_of(self, nodes: NDArray) -> NDArray | None:
         return None if self.splits is None else self.splits[nodes]
 
     def with_every_label(self, examples: Examples) -> Examples | None:
         every = np.concatenate(examples)
-        if self.shots is not None or self.has_split or len(every) == len(examples.train):
+        if self.shots is not None or self.splits is not None or len(every) == len(examples.train):
             return None
         return Examples(every, every[:0], every[:0], every[:0])
 

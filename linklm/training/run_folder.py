@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import processes
 from ..checkpoints import RUN_FILE, recorded
-from ..outputs import check_output_dir, files_in, locked, saving_in, staged
+from ..outputs import check_output_dir, files_in, locked, saving_in, staged, write_text
 from ..publishing.hub import Repository
 from .saving import checkpoints_in, discard, is_whole
 
@@ -78,8 +78,7 @@ class RunFolder:
             for folder in checkpoints_in(self.path):
                 if not (self._ours and is_whole(folder)):
                     discard(folder)
-            with staged(self.path) as scratch:
-                (scratch / _UNFINISHED_FILE).write_text(self.fingerprint, encoding="utf-8")
+            write_text(self.path / _UNFINISHED_FILE, self.fingerprint)
         self._ours = True
 
     def finish(self, results: dict[str, Any], card: str, save: Callable[[Path], Any]) -> None:

@@ -14,6 +14,7 @@ from linklm.encoding.vectors import NetworkVectors
 from linklm.network.edges import TEST, TRAIN, VALIDATION
 from linklm.network.graph import Graph
 from linklm.tasks.fitted import Fitted
+from linklm.tasks.lexical import NameMatcher
 from linklm.tasks.link_evidence import LinkEvidence
 from linklm.tasks.recommend import validated_head
 from linklm.tasks.registry import make_task
@@ -128,10 +129,10 @@ def test_a_training_link_is_no_evidence_for_itself(checkpoint, labelled):
 def test_an_examples_own_tags_are_no_evidence_for_it(checkpoint, labelled, tuned):
     vectors = NetworkVectors(linklm.Embedder(checkpoint, bf16=False), labelled, labelled.links("train"))
     task, nodes = make_task("retrieval", labelled, None), np.arange(0, 60, 5)
+    matcher = NameMatcher(task.names)
     fitted, first = Fitted.load(tuned("retrieval")), NodeViews.of(vectors, nodes[:1], TAG_SMOOTHING)
     with_it, without = (
-        TagScorer(fitted, task.names, remember(vectors, task.names, given, task.tags[given]))
-        for given in (nodes, nodes[1:])
+        TagScorer(fitted, matcher, remember(vectors, matcher, given, task.tags[given])) for given in (nodes, nodes[1:])
     )
     own = torch.from_numpy(task.tags[nodes[:1]].toarray())
     torch.testing.assert_close(with_it.evidence(first, own=own), without.evidence(first))
