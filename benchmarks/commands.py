@@ -23,8 +23,10 @@ COMMANDS = {
     "embed": f"embed {_BOTH} --output vectors.parquet",
     "recommend": f"recommend {_BOTH} --output links.csv",
     "recommend, one text": f"recommend {_BOTH} --text networks --output links.csv",
-    "finetune": f"finetune --task classification {_BOTH} --output_dir classes --overwrite",
-    "predict": "predict --model classes --network network --output classes.csv",
+    "finetune, classes": f"finetune --task classification {_BOTH} --output_dir classes --overwrite",
+    "predict, classes": "predict --model classes --network network --output classes.csv",
+    "finetune, tags": f"finetune --task retrieval {_BOTH} --output_dir tags --overwrite",
+    "predict, tags": "predict --model tags --network network --output tags.csv",
     "evaluate": f"evaluate {_BOTH}",
     "summarize": f"summarize {_BOTH} --ids {{ids}} --output summary.csv",
     "plot, map": f"plot --kind map {_BOTH} --output map.png",
@@ -47,7 +49,10 @@ def main() -> None:
     print(f"--help: {time.perf_counter() - start:.2f} s")
     print_row(["", "Command", *MARKS, "Its function, called again"])
     for name in args.only:
-        ids = [] if name == "prepare" else Network.load(args.work / "network").nodes["id"][:10].to_pylist()
+        nodes = None if name == "prepare" else Network.load(args.work / "network").nodes
+        if nodes and name.endswith("tags") and nodes["tags"].null_count == len(nodes):
+            continue
+        ids = nodes["id"][:10].to_pylist() if nodes else []
         command = COMMANDS[name].format(source=" ".join(source), backbone=args.backbone, ids=" ".join(ids))
         program = [str(Path(__file__).with_name("phases.py").resolve()), "phases.json", str(2 - (name in _CALLED_ONCE))]
         seconds, _ = run_command(command, args.work.resolve(), program)

@@ -25,17 +25,17 @@ def rank_links(score: LinkScores, candidates: NDArray, queries: NDArray, known: 
         queries: `[queries, 2]`, a source and a target.
     """
     order = queries[:, 0].argsort(kind="stable")
-    parts = []
-    for chunk in np.array_split(queries[order], len(queries) * len(candidates) // _SCORES_A_CHUNK + 1):
-        sources, rows = np.unique(chunk[:, 0], return_inverse=True)
-        scores, targets, own = score(sources), candidates.searchsorted(chunk[:, 1]), np.arange(len(chunk))
+    above, level = np.empty((2, len(queries)), np.int64)
+    for chunk in np.array_split(order, len(queries) * len(candidates) // _SCORES_A_CHUNK + 1):
+        sources, rows = np.unique(queries[chunk, 0], return_inverse=True)
+        scores, targets = score(sources), candidates.searchsorted(queries[chunk, 1])
         wanted = scores[rows, targets]
         known.hide(scores, sources, candidates)
-        scores = scores[rows]
-        scores[own, targets] = wanted
-        parts.append(Places.of(scores, own, targets))
-    _, above, level = Places.joined(parts)
-    return Places(np.arange(len(queries)), above[order.argsort()], level[order.argsort()])
+        # A hidden target is not among those that score as it does.
+        is_hidden = scores[rows, targets] != wanted
+        _, above[chunk], level[chunk] = Places.of_scores(scores, rows, wanted)
+        level[chunk] += is_hidden
+    return Places(np.arange(len(queries)), above, level)
 
 
 def by_similarity(vectors: Tensor, candidates: NDArray | None = None) -> LinkScores:

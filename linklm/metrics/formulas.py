@@ -38,7 +38,11 @@ class Places(NamedTuple):
     @classmethod
     def of(cls, scores: NDArray, queries: NDArray, columns: NDArray) -> Self:
         """Place the answers `scores[queries, columns]` in their rows. A score of -inf is no candidate."""
-        wanted = scores[queries, columns]
+        return cls.of_scores(scores, queries, scores[queries, columns])
+
+    @classmethod
+    def of_scores(cls, scores: NDArray, queries: NDArray, wanted: NDArray) -> Self:
+        """Place the scores `wanted` in the rows `queries`."""
         if np.isnan(wanted).any():
             raise FloatingPointError("A score is not a number. If the model was in training, lower --learning_rate.")
         above, reached = np.empty((2, len(queries)), np.int64)

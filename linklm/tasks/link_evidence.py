@@ -70,11 +70,10 @@ class LinkEvidence:
         """
         near = self._search.nearest(sources, count)
         walks = self._walk(sources, near[:, :_RELAYS])
-        reached = walks["resource_allocation"] + walks["three_steps"] + walks["lookalike_links"]
-        reached = reached + walks["relation_resource_allocation"] if self._given_walks else reached
+        reaching = [walk for name, walk in walks.items() if not name.endswith("adamic_adar")]
         known = self.known.matrix[sources] + sparse_rows(sources[:, None], np.ones((len(sources), 1)), len(self.own))
         popular = np.broadcast_to(self._popular, (len(sources), len(self._popular)))
-        listed = np.sort(np.hstack([near, largest(reached - reached * known, _BY_WALKS)[0], popular]))
+        listed = np.sort(np.hstack([near, largest([*reaching, -np.inf * known], _BY_WALKS)[0], popular]))
         unusable = (
             (listed >= self.num_candidates) | (listed == sources[:, None]) | (np.diff(listed, prepend=NO_NODE) == 0)
         )
@@ -99,7 +98,7 @@ class LinkEvidence:
     def _walk(self, sources: NDArray, near: NDArray) -> dict[str, csr_array]:
         """Sparse `[sources, nodes]`, scaled so that a strong value is about 1."""
         allocation, adamic_adar = self._walks.two_steps(sources)
-        relays, weights = largest(allocation, _RELAYS)
+        relays, weights = largest([allocation], _RELAYS)
         likeness = _LOOKALIKE_SHARPNESS * products(self.own, sources, near.clip(min=0))
         likeness = torch.from_numpy(np.where(near == NO_NODE, -1e9, likeness)).softmax(1).numpy()
         walks = {

@@ -1,5 +1,6 @@
 """Short walks from a few nodes at a time, as sparse `[sources, nodes]` matrices."""
 
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -51,22 +52,35 @@ def sparse_rows(columns: NDArray, values: NDArray, width: int) -> csr_array:
     )
 
 
-def largest(matrix: csr_array, count: int) -> tuple[NDArray, NDArray]:
-    """Each row's `count` largest stored entries, in no order: their columns, or -1, and their values."""
-    columns, values = np.full((matrix.shape[0], count), NO_NODE), np.zeros((matrix.shape[0], count), np.float32)
-    for row, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
-        stored = matrix.data[start:stop]
-        kept = stored.argpartition(-count)[-count:] if len(stored) > count else np.arange(len(stored))
-        columns[row, : len(kept)], values[row, : len(kept)] = matrix.indices[start + kept], stored[kept]
-    return columns, values
+def largest(matrices: Sequence[csr_array], count: int) -> tuple[NDArray, NDArray]:
+    """Each row's `count` largest positive entries in the sum of `matrices`, in no order: columns, or -1, and values."""
+    height, width = matrices[0].shape
+    columns, values = np.full((height, count), NO_NODE), np.zeros((height, count), np.float32)
+    spread = np.zeros(width, np.float32)
+    for row, parts in enumerate(zip(*map(_rows, matrices), strict=True)):
+        for stored, data in parts:
+            spread[stored] += data
+        taken = []
+        for stored, _ in parts:
+            taken.append(spread[stored])
+            spread[stored] = 0
+        sums = np.concatenate(taken)
+        kept = sums.argpartition(-count)[-count:] if len(sums) > count else np.arange(len(sums))
+        columns[row, : len(kept)], values[row, : len(kept)] = np.concatenate([at for at, _ in parts])[kept], sums[kept]
+    return np.where(values > 0, columns, NO_NODE), values.clip(min=0)
 
 
 def values_at(matrix: csr_array, columns: NDArray) -> NDArray:
-    """Each row's values in its `[rows, slots]` columns. Spreading a row out costs less than sorting it."""
+    """Each row's values in its `[rows, slots]` columns."""
     found, spread = np.empty(columns.shape, np.float32), np.zeros(matrix.shape[1], np.float32)
-    stored = matrix.indices.astype(np.intp)
-    for row, (start, stop) in enumerate(pairwise(matrix.indptr.tolist())):
-        spread[stored[start:stop]] = matrix.data[start:stop]
+    for row, (stored, data) in enumerate(_rows(matrix)):
+        spread[stored] = data
         found[row] = spread[columns[row]]
-        spread[stored[start:stop]] = 0
+        spread[stored] = 0
     return found
+
+
+def _rows(matrix: csr_array) -> Iterator[tuple[NDArray, NDArray]]:
+    """Each one's columns and values. A product's are not sorted, and spreading them out costs less than sorting."""
+    for start, stop in pairwise(matrix.indptr.tolist()):
+        yield matrix.indices[start:stop].astype(np.intp), matrix.data[start:stop]

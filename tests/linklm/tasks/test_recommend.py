@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.sparse import csr_array
 from transformers import AutoModel
 
 import linklm
 from linklm import Network
 from linklm.network.graph import Graph
-from linklm.tasks.walks import Walks
+from linklm.tasks.walks import Walks, largest, values_at
 
 
 def recommend(*args, **kwargs):
@@ -96,3 +97,13 @@ def test_an_unknown_relation_is_refused(checkpoint, tuned, labelled):
         recommend(checkpoint, labelled, relation="cousin")
     with pytest.raises(ValueError, match="fine-tuned for the relation 'sibling'"):
         recommend(tuned("links"), labelled, relation="cites")
+
+
+def test_the_largest_sums_are_those_of_the_dense_matrices():
+    rng = np.random.default_rng(0)
+    dense = (rng.random((3, 40, 30)) * (rng.random((3, 40, 30)) < np.linspace(0, 0.5, 40)[:, None])).astype(np.float32)
+    dense[2][dense[2] > 0] = -np.inf
+    columns, values = largest(list(map(csr_array, dense)), 5)
+    total = dense.sum(0).clip(min=0)
+    np.testing.assert_array_equal(np.sort(values), np.sort(total)[:, -5:])
+    np.testing.assert_array_equal(np.where(columns < 0, 0, values_at(csr_array(total), columns)), values)
