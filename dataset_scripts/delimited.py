@@ -69,6 +69,9 @@ def _chunks(
         try:
             for row in reader:
                 if len(row) != width:
+                    # It closes a table that was copied out of Markdown.
+                    if row == ["```"]:
+                        continue
                     # Spreadsheets leave empty cells off the end of a row, or add some.
                     if any(row[width:]) or (not quoted and any(row)):
                         raise csv.Error(f"{len(row)} cells under a header of {width}")

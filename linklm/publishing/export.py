@@ -23,7 +23,8 @@ from ..smrc.embedder import SmrcEmbedder
 from .hub import Repository
 from .model_cards import export_card
 
-_TEXTS, _NEAREST = 512, 10
+# The longer the texts, the fewer are compared.
+_TOKENS, _FEWEST_TEXTS, _MOST_TEXTS, _NEAREST = 2**14, 128, 512, 10
 
 
 def export(
@@ -60,7 +61,8 @@ def export(
     full = Embedder(model, bf16=False, progress=False)
     stock, pooling, similarity = _text_encoder(full)
     plain = Embedder(model, full.max_length, bf16=False, progress=False, loaded=fastest(stock, pooling))
-    rows = np.random.default_rng(0).permutation(len(network))[:_TEXTS]
+    count = np.clip(_TOKENS // full.max_length, _FEWEST_TEXTS, _MOST_TEXTS)
+    rows = np.random.default_rng(0).permutation(len(network))[:count]
     texts = list(dict.fromkeys(network.nodes["text"][int(row)].as_py() for row in rows))
     match = _match(
         torch.tensor(full.encode(texts)), torch.tensor(plain.encode(texts)), not isinstance(full, SmrcEmbedder)

@@ -13,6 +13,7 @@ FILES = {
     "odd [1].CSV": CLEAN,
     "bom.csv": "\ufeff" + CLEAN,
     "title.csv": "My papers,\n\n" + CLEAN,
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
     "header.csv": CLEAN.replace("id,text", " ID , Text"),
     "gaps.csv": CLEAN.replace("NA\n", "NA\n\n,\n").replace("null,", "null"),
     "crlf.csv": 'id,text\r\n007,"A ""b"", c\nd"\r\n2101.00010,NA\r\n#1,\'é\'\r\nnull,\r\n',
