@@ -5,9 +5,6 @@ python benchmarks/commands.py WORK --source amazon --data_files meta_Magazine_Su
 
 import argparse
 import json
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 from common import BACKBONES, print_row, run_command
@@ -44,9 +41,8 @@ def main() -> None:
     flags.add_argument("--only", nargs="+", choices=COMMANDS, default=COMMANDS)
     args, source = flags.parse_known_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "linklm", "--help"], check=True, stdout=subprocess.DEVNULL)
-    print(f"--help: {time.perf_counter() - start:.2f} s")
+    seconds, _ = run_command("--help", args.work)
+    print(f"--help: {seconds:.2f} s")
     print_row(["", "Command", *MARKS, "Its function, called again"])
     for name in args.only:
         nodes = None if name == "prepare" else Network.load(args.work / "network").nodes

@@ -49,9 +49,11 @@ def plot(
     if ending in ENDINGS:
         require_matplotlib()
     network, embedder = Network.load(network), Embedder(model, max_length, bf16, use_cpu)
-    backbone = str(before) if before else backbone_of(model) if is_checkpoint(model) else None
-    if is_checkpoint(model) and backbone is None:
-        raise ValueError(f"'{model}' does not say which backbone it started from: give it with --before.")
+    backbone = str(before) if before else None
+    if backbone is None and is_checkpoint(model):
+        backbone = backbone_of(model)
+        if backbone is None:
+            raise ValueError(f"'{model}' does not say which backbone it started from: give it with --before.")
     vectors = NetworkVectors(embedder, network, network.links())
     eligible = np.arange(len(network)) if kind == "map" else np.flatnonzero(vectors.graph.degrees)
     sample = np.random.default_rng(0).permutation(eligible)[: max_nodes or _USUAL_NODES[kind]]

@@ -20,13 +20,15 @@ from ..network.network import Network
 from ..network.prepare import load_or_demo
 from ..outputs import check_output_dir, locked, write_text
 from ..plots.figures import require_matplotlib
+from ..smrc.recipes import SmrcRecipe
 from ..smrc.train import train_smrc
 from ..table_files import write_table
 from ..tasks.evaluate import evaluate
+from ..tasks.registry import TASKS
 from ..tasks.task import UnsupportedTaskError
 from ..training.pretrain import build_trainer, pretrain
 from ..training.recipes import DEFAULT_BACKBONE
-from ..training.saving import checkpoints_in
+from ..training.saving import checkpoints_in, step_of
 from .charts import draw
 
 PATTON_ABLATIONS: dict[str, dict[str, Any]] = {
@@ -45,7 +47,7 @@ SMRC_ABLATIONS: dict[str, dict[str, Any]] = {
 MASK_RATIOS = (0.1, 0.2, 0.3)
 STUDIES = ("tasks", "steps", "shots", "cost", "smrc", "masking")
 _SHOTS, _COST_STEPS, _RECORD = (2, 4, 8, 16, 32), 10, "studies.json"
-_MAIN_SCORES = ("link_mrr", "macro_f1", "accuracy", "recall@50", "ndcg@10", "mrr")
+_MAIN_SCORES = ("link_mrr", *(task.main_score for task in TASKS.values()))
 _AT_START = ("backbone, same head", "backbone, same smoothing")
 _QUIET: dict[str, Any] = {"disable_tqdm": True}
 Rows = list[dict[str, Any]]
@@ -118,7 +120,7 @@ class _Runner:
         return rows
 
     def steps(self) -> Rows:
-        models = {int(each.name.partition("-")[2]): each for each in checkpoints_in(self._patton("whole"))}
+        models = {step_of(each): each for each in checkpoints_in(self._patton("whole"))}
         start = [row for row in self._scores("whole", self._patton("whole")) if row["system"] in _AT_START]
         return [{"steps": 0, **row, "system": "model"} for row in start] + [
             {"steps": step, **row}
@@ -156,13 +158,12 @@ class _Runner:
         ]
 
     def masking(self) -> Rows:
-        return [
-            {"mask ratio": ratio, "system": "SMRC²", **row}
-            for ratio in MASK_RATIOS
-            for row in self._smrc(
-                "whole" if ratio == 0.2 else f"mask {ratio}", {} if ratio == 0.2 else {"mask_ratio": ratio}
-            )
-        ]
+        rows: Rows = []
+        usual = SmrcRecipe.named(self.settings["recipe"]).mask_ratio
+        for ratio in MASK_RATIOS:
+            scores = self._smrc("whole", {}) if ratio == usual else self._smrc(f"mask {ratio}", {"mask_ratio": ratio})
+            rows += [{"mask ratio": ratio, "system": "SMRC²", **row} for row in scores]
+        return rows
 
     def _patton(self, name: str) -> Path:
         folder = self.folder / "patton" / name.replace(" ", "-")

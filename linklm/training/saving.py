@@ -58,7 +58,11 @@ class Saving(TrainerCallback):
 def checkpoints_in(folder: Path) -> list[Path]:
     """The oldest first."""
     found = [each for each in folder.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", each.name)]
-    return sorted(found, key=lambda each: int(each.name.removeprefix("checkpoint-")))
+    return sorted(found, key=step_of)
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
 def is_whole(checkpoint: Path) -> bool:

@@ -70,7 +70,7 @@ def test_the_cache_serves_no_other_model_or_network(checkpoint, network, tables,
         model.save_pretrained(folder)
     other = Network.from_tables(nodes, edges[1:] if change == "link" else edges)
     recommend(folder, other, ids=["n1"], max_length=4 if change == "length" else None)
-    assert encoded[0] == len(network)
+    assert encoded == [len(network), len(np.unique(other.links("validation", "test")))]
 
 
 @pytest.mark.parametrize("links", [1, 30])
